@@ -1,0 +1,24 @@
+"""Point-cloud files. Importing this package loads NumPy and nothing heavier."""
+
+from malca.io.atomic import atomic_write
+from malca.io.cloud import PointCloud
+from malca.io.errors import DataLossWarning, PointFileError
+from malca.io.extras import require
+from malca.io.formats import SUFFIXES, check_writable, read_points, write_points
+from malca.io.pickles import load_pickle
+from malca.io.transforms import read_transform, write_transform
+
+__all__ = [
+    "SUFFIXES",
+    "DataLossWarning",
+    "PointCloud",
+    "PointFileError",
+    "atomic_write",
+    "check_writable",
+    "load_pickle",
+    "read_points",
+    "read_transform",
+    "require",
+    "write_points",
+    "write_transform",
+]

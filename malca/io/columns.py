@@ -123,7 +123,7 @@ def as_doubles(columns: Columns, lost: list[str]) -> Columns:
 
 def eight_bit_colours(columns: Columns) -> Columns:
     """Red, green and blue as uint8, which is what viewers expect; nothing if they are absent or finer than that."""
-    if not all(name in columns and columns[name].ndim == 1 for name in COLOURS):
+    if not all(name in columns and columns[name].ndim == 1 and columns[name].dtype.kind in "fiu" for name in COLOURS):
         return {}
     colours = np.stack([columns[name] for name in COLOURS])
     if colours.dtype.kind == "f" and colours.max() <= 1:

@@ -33,7 +33,7 @@ def decoding(what: str) -> Iterator[None]:
         raise
     except BaseException as error:  # A panic in a Rust extension is not an Exception.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ValueError(f"cannot be read as {what}: {cause}") from error
+        raise ValueError(f"cannot be read as {what} ({cause})") from error
 
 
 def check_holds(promised: int, held: int, unit: str) -> None:

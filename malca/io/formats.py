@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from malca.io import headerless, npy, pth
+from malca.io import e57, headerless, las, npy, pcd, ply, pth, text
 from malca.io.atomic import atomic_write, check_destination
 from malca.io.cloud import PointCloud
 from malca.io.errors import DataLossWarning, StrPath, naming_file
@@ -24,9 +24,16 @@ class _Format:
 
 
 _FORMATS = {
+    ".ply": _Format(ply.read, ply.write, holds=("ply_elements",)),
+    ".pcd": _Format(pcd.read, pcd.write, pcd.import_extra, ("viewpoint",)),
+    ".las": _Format(las.read, las.write, las.import_extra, ("las_crs",)),
+    ".laz": _Format(las.read, las.write, las.import_compressor, ("las_crs",)),
+    ".e57": _Format(e57.read, e57.write, e57.import_extra, ("viewpoint",)),
     ".npy": _Format(npy.read, npy.write),
     ".pth": _Format(pth.read, None),
     ".bin": _Format(headerless.read, headerless.write),
+    ".pts": _Format(text.read, text.write_pts),
+    **dict.fromkeys((".xyz", ".txt", ".csv", ".asc"), _Format(text.read, text.write)),
 }
 SUFFIXES = tuple(_FORMATS)
 

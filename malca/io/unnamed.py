@@ -32,12 +32,12 @@ def name_columns(columns: Sequence[np.ndarray], conventions: Conventions | None 
     others = [index for index in range(len(columns)) if index not in names]
     if conventions and len(others) in conventions:
         names |= dict(zip(others, conventions[len(others)], strict=True))
-    elif len(others) == 3 and all(_are_bytes(columns[index]) for index in others):
+    elif len(others) == 3 and all(are_bytes(columns[index]) for index in others):
         names |= dict(zip(others, COLOURS, strict=True))
     return {names.get(index, f"column_{index + 1}"): values for index, values in enumerate(columns)}
 
 
-def _are_bytes(values: np.ndarray) -> bool:
+def are_bytes(values: np.ndarray) -> bool:
     return values.dtype.kind in "fiu" and cast_exactly(values, np.uint8) is not None
 
 

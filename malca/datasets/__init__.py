@@ -1,0 +1,1 @@
+"""Scans with known poses, for training and evaluation."""

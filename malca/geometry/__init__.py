@@ -1,0 +1,1 @@
+"""Geometry with no learned part: orders, transforms, fits, normals and pyramids."""

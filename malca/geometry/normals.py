@@ -1,0 +1,31 @@
+"""Normals of arbitrary sign, whose length (0 to 1) tells how well a plane fits."""
+
+import torch
+from torch import Tensor
+
+from malca._padding import gather
+from malca.ops.eigen import symmetric_eigen
+
+
+def fit_normals(points: Tensor, rows: Tensor) -> Tensor:
+    """Normals ``(N, 3)`` of the neighbourhoods ``points[rows]``, with ``rows`` ``(N, K)``. Short on lines and blobs."""
+    patches = gather(points, rows)
+    patches = patches - patches.new_full((len(rows), 1, rows.shape[1]), 1 / rows.shape[1]) @ patches
+    spread, axes = symmetric_eigen(patches.mT @ patches)
+    planarity = (spread[:, 1] - spread[:, 0]) / spread[:, 2].clamp(min=1e-12)
+    return axes[..., 0] * (4 * planarity).clamp(0, 1).sqrt()[:, None]
+
+
+def pool_normals(normals: Tensor, labels: Tensor, count: int) -> Tensor:
+    """The main direction of the ``normals`` ``(N, 3)`` in each of ``count`` groups. Short where they disagree."""
+    outer = (normals[:, :, None] * normals[:, None]).flatten(1)
+    sums = outer.new_zeros(count, 9).index_add(0, labels.long(), outer)
+    spread, axes = symmetric_eigen((sums / torch.bincount(labels, minlength=count)[:, None]).view(-1, 3, 3))
+    return axes[..., 2] * spread[:, 2:].clamp(min=0).sqrt()
+
+
+def facing(points: Tensor, normals: Tensor, viewpoint: Tensor | None) -> Tensor:
+    """``(N,)``: +1 where the normal points at the sensor, -1 where away; 0 at grazing angles, or with no sensor."""
+    if viewpoint is None:
+        return points.new_zeros(len(points))
+    return (8 * torch.cosine_similarity(viewpoint - points, normals, dim=-1)).clamp(-1, 1)

@@ -1,0 +1,49 @@
+"""The one length from which every other derives."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from malca.ops.voxels import voxel_pool
+
+_SAMPLE = 40_000
+_POINTS_PER_VOXEL = 2.5
+
+
+def sample_rows(points: Tensor, count: int) -> Tensor:
+    """At most ``count`` rows, the same on every call, with no period that could lock on to a scanner's lines."""
+    if len(points) <= count:
+        return points
+    steps = torch.arange(count, dtype=torch.float64, device=points.device)
+    jitter = (steps.square() * (math.sqrt(5) - 1) / 2).frac()
+    return points[((steps + jitter) * (len(points) / count)).long().clamp(max=len(points) - 1)]
+
+
+def robust_center(points: Tensor) -> Tensor:
+    """A float64 point ``(3,)`` amid the cloud, which stray points hardly move."""
+    sample = sample_rows(points, 2000).double()
+    distances = (sample - sample.median(0).values).norm(dim=-1)
+    return sample[distances <= distances.quantile(0.9)].mean(0)
+
+
+def voxel_size_for(points: Tensor, budget: int) -> float:
+    """The side of the grid on which ``points`` fill about ``budget`` cubes, or fewer if the cloud is too sparse for that.
+
+    It follows the surface's area, whatever the unit and the density.
+    """
+    center, sample = robust_center(points), sample_rows(points, max(_SAMPLE, 4 * budget))
+    radii = (sample_rows(sample, 2000).double() - center).norm(dim=-1)
+    size = float(radii.median() or radii.max() or 1.0) / 20
+    wanted = min(budget, max(len(voxel_pool(sample, size / 64, center)[0]) / _POINTS_PER_VOXEL, 2))
+    for _ in range(12):
+        excess = len(voxel_pool(sample, size, center)[0]) / wanted
+        size *= excess**0.55
+        if 0.9 < excess < 1.1:
+            break
+    return size
+
+
+def shared_voxel_size(sizes: list[float]) -> float:
+    """One size for clouds that would each choose their own: the geometric mean, within a factor 4 of the largest."""
+    return max(math.exp(sum(map(math.log, sizes)) / len(sizes)), max(sizes) / 4)

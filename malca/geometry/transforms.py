@@ -1,0 +1,32 @@
+"""Rigid transforms, with any leading axes. Everywhere, ``target ≈ rotation @ source + translation``."""
+
+import torch
+from torch import Tensor
+
+
+def to_matrix(rotation: Tensor, translation: Tensor) -> Tensor:
+    """``(..., 3, 3)`` and ``(..., 3)`` as ``(..., 4, 4)``."""
+    top = torch.cat([rotation, translation[..., None]], -1)
+    return torch.cat([top, top.new_tensor([0, 0, 0, 1]).expand(*top.shape[:-2], 1, 4)], -2)
+
+
+def rotate(matrix: Tensor, vectors: Tensor) -> Tensor:
+    """Turn ``vectors`` ``(..., N, 3)`` by ``matrix`` ``(..., 4, 4)``."""
+    return vectors @ matrix[..., :3, :3].mT
+
+
+def transform(matrix: Tensor, points: Tensor) -> Tensor:
+    """Move ``points`` ``(..., N, 3)`` by ``matrix`` ``(..., 4, 4)``."""
+    return rotate(matrix, points) + matrix[..., None, :3, 3]
+
+
+def invert(matrix: Tensor) -> Tensor:
+    rotation = matrix[..., :3, :3].mT
+    return to_matrix(rotation, -(rotation @ matrix[..., :3, 3:])[..., 0])
+
+
+def cross_matrix(vectors: Tensor) -> Tensor:
+    """The matrices ``(..., 3, 3)`` that take the cross product of ``vectors`` ``(..., 3)`` with what they multiply."""
+    x, y, z = vectors.unbind(-1)
+    zero = torch.zeros_like(x)
+    return torch.stack([zero, -z, y, z, zero, -x, -y, x, zero], -1).unflatten(-1, (3, 3))

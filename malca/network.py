@@ -1,0 +1,79 @@
+"""The learned stages joined: backbone, MCA layers and matcher."""
+
+from dataclasses import asdict
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from malca._padding import pad
+from malca.config import Config
+from malca.geometry.pyramid import Pyramid, stack_pyramids
+from malca.nn.kpfcn import KPFCN, upsample
+from malca.nn.matcher import DualSoftmaxMatcher
+from malca.nn.mca import MCALayer
+
+
+class Encoding(NamedTuple):
+    """What the backbone makes of one cloud, whatever its partner."""
+
+    pyramid: Pyramid
+    features: Tensor  # at the matching level
+    context: Tensor  # at the MCA layers' level
+
+
+class Network(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        context, widths = config.context, config.backbone.widths
+        self.level, self.context_level, width = config.backbone.output_level, context.level, context.width
+        if not self.level <= self.context_level < len(widths):
+            raise ValueError(f"context.level must be from {self.level} to {len(widths) - 1}, got {self.context_level}")
+        options = {name: value for name, value in asdict(context).items() if name not in ("layers", "level", "width")}
+        if context.mixer == "attention":
+            options = {name: options[name] for name in ("heads", "mixer", "rotary")}
+        self.backbone = KPFCN(config.backbone)
+        self.context_head = nn.Linear(widths[self.context_level], width)
+        self.layers = nn.ModuleList(MCALayer(width, unit=config.rotary_unit, **options) for _ in range(context.layers))
+        self.fusion = _Fusion(widths[self.level], width) if self.context_level > self.level else None
+        self.matcher = DualSoftmaxMatcher(width, unit=config.rotary_unit, **asdict(config.matcher))
+
+    def encode(self, pyramids: list[Pyramid]) -> list[Encoding]:
+        stack = stack_pyramids(pyramids)
+        decoded = self.backbone(stack)
+        features = decoded[self.level].split(stack[self.level].lengths)
+        contexts = self.context_head(decoded[self.context_level]).split(stack[self.context_level].lengths)
+        return [Encoding(*parts) for parts in zip(pyramids, features, contexts, strict=True)]
+
+    def interact(self, sources: list[Encoding], targets: list[Encoding], *, mca: bool = True) -> tuple[list[Tensor], list[Tensor]]:
+        """Each pair's features at the matching level, after the MCA layers have let its clouds see each other."""
+        source, source_mask = pad([side.context for side in sources])
+        target, target_mask = pad([side.context for side in targets])
+        points = (pad([side.pyramid[self.context_level].points for side in sides])[0] for sides in (sources, targets))
+        places = (*points, source_mask, target_mask)
+        for layer in self.layers if mca else ():
+            source, target = layer(source, target, *places)
+        return (
+            [self._descend(*parts) for parts in zip(sources, source, strict=True)],
+            [self._descend(*parts) for parts in zip(targets, target, strict=True)],
+        )
+
+    def _descend(self, encoding: Encoding, context: Tensor) -> Tensor:
+        context = context[: len(encoding.context)]
+        return context if self.fusion is None else self.fusion(encoding, context, self.level, self.context_level)
+
+
+class _Fusion(nn.Module):
+    """Brings coarse context down to the matching level and mixes it with the features there."""
+
+    def __init__(self, in_dim: int, width: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(in_dim, width)
+        self.mlp = nn.Sequential(nn.Linear(in_dim + width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
+
+    def forward(self, encoding: Encoding, context: Tensor, level: int, context_level: int) -> Tensor:
+        context = self.norm(context).to(encoding.features.dtype)
+        for depth in range(context_level - 1, level - 1, -1):
+            context = upsample(context, encoding.pyramid, depth)
+        return self.head(encoding.features) + self.mlp(torch.cat([encoding.features, context], -1))

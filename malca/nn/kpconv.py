@@ -1,0 +1,107 @@
+"""Kernel point convolution, with the paper's rigid kernel or a rotation-invariant one.
+
+A kernel turns the edges of a neighbourhood into influences once; every convolution on that neighbourhood shares them.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from malca._padding import gather
+from malca.geometry.pyramid import Level
+from malca.geometry.transforms import cross_matrix
+from malca.ops.edges import EDGE_CHANNELS, describe_edges
+
+_RADIUS = 2.5  # of a convolution, in voxels
+
+
+class Influence(NamedTuple):
+    """How much each neighbour counts for each kernel point."""
+
+    rows: Tensor  # (N, K)
+    weights: Tensor  # (N, P, K)
+    turn: Tensor | None = None  # (N, 3, 3), a cross product with the normal; if given, the last 3 weights are a vector
+
+
+class RigidKernel(nn.Module):
+    """15 fixed kernel points whose influence falls to zero at 2 voxels. Not invariant to rotation."""
+
+    size = summary_size = 15
+    has_vector = False
+    kernel_points: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        height = torch.linspace(1, -1, 29)[1::2]
+        angle = torch.arange(14) * math.pi * (3 - math.sqrt(5))
+        ring = (1 - height**2).sqrt()
+        shell = torch.stack([ring * angle.cos(), ring * angle.sin(), height], -1)
+        self.register_buffer("kernel_points", torch.cat([torch.zeros(1, 3), 0.66 * _RADIUS * shell]))
+
+    def forward(self, centers: Level, supports: Level, rows: Tensor, voxel: float) -> Influence:
+        offsets = (gather(supports.points, rows) - centers.points[:, None]) / voxel
+        inside = (offsets.norm(dim=-1) <= _RADIUS)[:, None]
+        weights = (1 - (offsets[:, None] - self.kernel_points[:, None]).norm(dim=-1) / 2).relu()
+        return Influence(rows, weights * inside / inside.sum(-1, keepdim=True).clamp(min=1))
+
+    def summarize(self, level: Level) -> Tensor:
+        """The aggregate of a constant feature: the input of a network."""
+        return self(level, level, level.neighbors, 1.0).weights.sum(-1)
+
+
+class InvariantKernel(nn.Module):
+    """Influences learned from distances and angles, so that features do not change when the cloud turns.
+
+    Eight are scalars. A ninth scales the offset itself; `KPConv` turns that vector into invariants, which tell how the
+    neighbours lie around the normal.
+    """
+
+    size = 8
+    summary_size = 24
+    has_vector = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(EDGE_CHANNELS, self.summary_size)
+        self.influence = nn.Linear(self.summary_size, self.size + 1)
+        nn.init.normal_(self.hidden.weight, std=0.7)
+
+    def forward(self, centers: Level, supports: Level, rows: Tensor, voxel: float) -> Influence:
+        hidden, offsets, inward = self._edges(centers, supports, rows, voxel)
+        scalars, radial = (self.influence(hidden) / rows.shape[1]).split([self.size, 1], -1)
+        weights = torch.cat([scalars, radial * (2 * offsets).to(radial.dtype)], -1)
+        return Influence(rows, weights.mT.contiguous(), cross_matrix(inward).to(weights.dtype))
+
+    def summarize(self, level: Level) -> Tensor:
+        """The mean description of each point's edges: the input of a network."""
+        hidden = self._edges(level, level, level.neighbors, 1.0)[0]
+        return hidden.sum(1) / hidden.shape[1]
+
+    def _edges(self, centers: Level, supports: Level, rows: Tensor, voxel: float) -> tuple[Tensor, Tensor, Tensor]:
+        ends = (torch.cat([level.points, level.normals, level.facing[:, None]], -1) for level in (centers, supports))
+        invariants, offsets, inward = describe_edges(next(ends), next(ends), rows, 2 * voxel)
+        return self.hidden(invariants).relu(), offsets, inward
+
+
+Kernel = RigidKernel | InvariantKernel
+KERNELS: dict[str, type[Kernel]] = {"rigid": RigidKernel, "invariant": InvariantKernel}
+
+
+class KPConv(nn.Module):
+    """Maps the supports' features ``(M, in_dim)`` to the centres' ``(N, out_dim)``, given a kernel's `Influence`."""
+
+    def __init__(self, in_dim: int, out_dim: int, kernel: type[Kernel]) -> None:
+        super().__init__()
+        self.mix_vectors = nn.Linear(in_dim, 2 * in_dim, bias=False) if kernel.has_vector else None
+        self.project = nn.Linear((kernel.size + 2 * kernel.has_vector) * in_dim, out_dim, bias=False)
+
+    def forward(self, features: Tensor, influence: Influence) -> Tensor:
+        pooled = influence.weights @ gather(features, influence.rows.long())
+        if self.mix_vectors is not None and influence.turn is not None:
+            scalars, vectors = pooled.split([pooled.shape[1] - 3, 3], 1)
+            a, b = (4 * self.mix_vectors(vectors)).chunk(2, -1)
+            turned = influence.turn @ b
+            pooled = torch.cat([scalars, (a * b).sum(1, keepdim=True), (a * turned).sum(1, keepdim=True)], 1)
+        return self.project(pooled.flatten(1))

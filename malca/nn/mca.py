@@ -1,0 +1,78 @@
+"""The Mamba and cross-attention layer."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from malca._padding import zero_padding
+from malca._shapes import Shapes
+from malca.nn.attention import Attention
+from malca.nn.mamba import BiMambaEncoder
+from malca.nn.rotary import rotary_positions
+
+Mixer = Literal["mamba", "attention"]
+
+
+class MCALayer(nn.Module):
+    """Context within each cloud, then cross-attention between the two (eq. 3-8).
+
+    Both clouds share the weights and are updated at once, so swapping the inputs swaps the outputs.
+
+    Args:
+        dim: the features' width, a multiple of ``heads``.
+        heads: of the attention.
+        mixer: what works within a cloud: ``"mamba"``, or ``"attention"`` for self-attention.
+        rotary: whether attention sees positions, through the rotary code. It depends on the clouds' orientation.
+        unit: the rotary code's length, in the points' units.
+        **encoder: options of `BiMambaEncoder`, such as ``order`` and ``second_scan``.
+
+    Shape:
+        Features ``(B, N, dim)`` and ``(B, M, dim)``, points ``(B, N, 3)`` and ``(B, M, 3)``, and boolean masks
+        ``(B, N)`` and ``(B, M)`` give both features, in the caller's order, with zeros for padding.
+
+    Example:
+        >>> layer = MCALayer(64)
+        >>> source, target = layer(torch.randn(1, 50, 64), torch.randn(1, 80, 64), torch.rand(1, 50, 3), torch.rand(1, 80, 3))
+        >>> source.shape, target.shape
+        (torch.Size([1, 50, 64]), torch.Size([1, 80, 64]))
+    """
+
+    def __init__(
+        self, dim: int, *, heads: int = 4, mixer: Mixer = "mamba", rotary: bool = False, unit: float = 0.08, **encoder: Any
+    ) -> None:
+        super().__init__()
+        if mixer not in ("mamba", "attention"):
+            raise ValueError(f"mixer must be mamba or attention, got {mixer!r}")
+        if mixer == "attention" and encoder:
+            raise TypeError(f"self-attention takes no encoder options, got {', '.join(encoder)}")
+        self.dim, self.rotary, self.unit = dim, rotary, unit
+        self.within = BiMambaEncoder(dim, **encoder) if mixer == "mamba" else Attention(dim, heads)
+        self.across = Attention(dim, heads)
+
+    def forward(
+        self,
+        source_features: Tensor,
+        target_features: Tensor,
+        source_points: Tensor,
+        target_points: Tensor,
+        source_mask: Tensor | None = None,
+        target_mask: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        Shapes(C=self.dim).pair(source_features, target_features, source_points, target_points, source_mask, target_mask)
+        source, source_at = self._encode(source_features, source_points, source_mask)
+        target, target_at = self._encode(target_features, target_points, target_mask)
+        return (
+            zero_padding(self.across(source, target, target_mask, self._coded(source_at, target_at)), source_mask),
+            zero_padding(self.across(target, source, source_mask, self._coded(target_at, source_at)), target_mask),
+        )
+
+    def _encode(self, features: Tensor, points: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        positions = rotary_positions(points, mask, self.unit) if self.rotary else points
+        if isinstance(self.within, BiMambaEncoder):
+            return self.within(features, points, mask), positions
+        features = zero_padding(features, mask)
+        return self.within(features, features, mask, self._coded(positions, positions)), positions
+
+    def _coded(self, own: Tensor, other: Tensor) -> tuple[Tensor, Tensor] | None:
+        return (own, other) if self.rotary else None

@@ -1,0 +1,151 @@
+"""Nearest neighbours in three dimensions."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from malca.ops.jit import as_array, kernel, run_split
+
+_LEAF_SIZE = 24
+_TORCH_BLOCK = 1 << 24
+
+
+class NeighborIndex:
+    """Exact search among finite float32 ``points`` ``(N, 3)``: a k-d tree on the CPU, blocks of distances elsewhere."""
+
+    def __init__(self, points: Tensor) -> None:
+        self.points = points.detach().float()
+        self._tree = _build_tree(as_array(points)) if points.is_cpu else None
+
+    def query(self, queries: Tensor, k: int = 1, radius: float = math.inf) -> tuple[Tensor, Tensor]:
+        """Distances and rows ``(..., k)`` for ``queries`` ``(..., 3)``, nearest first.
+
+        Where fewer than ``k`` points lie within ``radius``, the rest are infinity and -1.
+        """
+        flat = queries.detach().reshape(-1, 3).float()
+        if self._tree is None:
+            distances, rows = nearest_torch(self.points, flat, k, radius)
+        else:
+            distances, rows = torch.empty(len(flat), k, dtype=torch.float32), torch.empty(len(flat), k, dtype=torch.long)
+            outputs = distances.numpy(), rows.numpy()
+            run_split(_search, len(flat), *self._tree, as_array(flat), np.float32(radius), *outputs, grain=4000 // k + 1)
+        return distances.view(*queries.shape[:-1], k), rows.view(*queries.shape[:-1], k)
+
+
+def nearest_torch(points: Tensor, queries: Tensor, k: int, radius: float) -> tuple[Tensor, Tensor]:
+    found = [
+        torch.cdist(block, points, compute_mode="donot_use_mm_for_euclid_dist").topk(min(k, len(points)), largest=False)
+        for block in queries.split(max(1, _TORCH_BLOCK // max(1, len(points))))
+    ]
+    missing = (0, max(0, k - len(points)))
+    distances = torch.nn.functional.pad(torch.cat([block.values for block in found]), missing, value=math.inf)
+    rows = torch.nn.functional.pad(torch.cat([block.indices for block in found]), missing)
+    beyond = distances >= radius
+    return distances.masked_fill(beyond, math.inf), rows.masked_fill(beyond, -1)
+
+
+@kernel
+def _build_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    """Halve each node's box along its longest side. A node is (start, stop, first child or -1, depth)."""
+    count = len(points)
+    columns = np.empty((3, count), np.float32)
+    rows = np.empty(count, np.int32)
+    for i in range(count):
+        rows[i] = i
+        for axis in range(3):
+            columns[axis, i] = points[i, axis]
+    nodes = np.empty((2 * count + 1, 4), np.int32)
+    boxes = np.empty((2 * count + 1, 6), np.float32)
+    nodes[0, 0], nodes[0, 1], nodes[0, 3] = 0, count, 0
+    node, used = 0, 1
+    while node < used:
+        start, stop = nodes[node, 0], nodes[node, 1]
+        widest, width = 0, np.float32(0)
+        for axis in range(3):
+            low, high = np.float32(np.inf), np.float32(-np.inf)
+            values = columns[axis, start:stop]
+            for i in range(len(values)):
+                low, high = min(low, values[i]), max(high, values[i])
+            boxes[node, axis], boxes[node, axis + 3] = low, high
+            if high - low > width:
+                widest, width = axis, high - low
+        nodes[node, 2] = -1
+        if stop - start > _LEAF_SIZE:
+            middle = _partition(columns, rows, start, stop, widest, boxes[node, widest] + width / 2)
+            if middle in (start, stop):  # copies of one point
+                middle = (start + stop) // 2
+            nodes[node, 2] = used
+            nodes[used, 0], nodes[used, 1], nodes[used + 1, 0], nodes[used + 1, 1] = start, middle, middle, stop
+            nodes[used, 3] = nodes[used + 1, 3] = nodes[node, 3] + 1
+            used += 2
+        node += 1
+    return columns, rows, nodes[:used].copy(), boxes[:used].copy(), nodes[used - 1, 3]
+
+
+@kernel
+def _partition(columns: np.ndarray, rows: np.ndarray, start: int, stop: int, axis: int, split: float) -> int:
+    middle = np.uint64(start)
+    for i in range(np.uint64(start), np.uint64(stop)):  # swapping always is faster than a branch that cannot be predicted
+        below = columns[axis, i] < split
+        for a in range(3):
+            columns[a, i], columns[a, middle] = columns[a, middle], columns[a, i]
+        rows[i], rows[middle] = rows[middle], rows[i]
+        middle += np.uint64(below)
+    return np.int64(middle)
+
+
+@kernel
+def _box_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> float:
+    zero = np.float32(0)
+    dx = max(max(boxes[node, 0] - x, x - boxes[node, 3]), zero)
+    dy = max(max(boxes[node, 1] - y, y - boxes[node, 4]), zero)
+    dz = max(max(boxes[node, 2] - z, z - boxes[node, 5]), zero)
+    return dx * dx + dy * dy + dz * dz
+
+
+@kernel
+def _search(
+    start: int, stop: int, columns: np.ndarray, rows: np.ndarray, nodes: np.ndarray, boxes: np.ndarray, depth: int,
+    queries: np.ndarray, radius: float, distances: np.ndarray, found: np.ndarray,
+) -> None:  # fmt: skip
+    k = distances.shape[1]
+    pending, gaps = np.empty(depth + 2, np.uint32), np.empty(depth + 2, np.float32)
+    # A candidate is its squared distance's bits above its row, so that one integer comparison orders both, and a
+    # sorted insertion is a branch-free pass of min and max.
+    best, merged = np.empty(k + 1, np.int64), np.empty(k + 1, np.int64)
+    best[0] = merged[0] = -1
+    for query in range(start, stop):
+        x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
+        limit = np.float32(radius * radius)
+        empty = np.int64(limit.view(np.int32)) << 32
+        for slot in range(k):
+            best[slot + 1] = empty
+        pending[0], gaps[0], top = 0, _box_gap(boxes, np.uint32(0), x, y, z), 1
+        while top:
+            top -= 1
+            node, gap = pending[top], gaps[top]
+            while gap < limit and nodes[node, 2] >= 0:
+                left = np.uint32(nodes[node, 2])
+                right = np.uint32(left + 1)
+                left_gap, right_gap = _box_gap(boxes, left, x, y, z), _box_gap(boxes, right, x, y, z)
+                node, pending[top] = (left, right) if left_gap < right_gap else (right, left)
+                gap, gaps[top] = min(left_gap, right_gap), max(left_gap, right_gap)
+                top += gaps[top] < limit
+            if not gap < limit:
+                continue
+            for i in range(np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])):
+                dx, dy, dz = columns[0, i] - x, columns[1, i] - y, columns[2, i] - z
+                squared = np.float32(dx * dx + dy * dy + dz * dz)
+                if squared < limit:
+                    key = (np.int64(squared.view(np.int32)) << 32) | rows[i]
+                    for slot in range(k):
+                        merged[slot + 1] = min(best[slot + 1], max(best[slot], key))
+                    for slot in range(k):
+                        best[slot + 1] = merged[slot + 1]
+                    limit = np.int32(best[k] >> 32).view(np.float32)
+        for slot in range(k):
+            key = best[slot + 1]
+            distances[query, slot] = np.sqrt(np.int32(key >> 32).view(np.float32)) if key < empty else np.inf
+            found[query, slot] = key & 0xFFFFFFFF if key < empty else -1

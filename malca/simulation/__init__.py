@@ -1,0 +1,1 @@
+"""Procedural scenes and the sensors that scan them. Lengths are metres, and z is up."""

@@ -1,0 +1,1 @@
+"""Training: examples, losses, the optimiser and the loop."""

@@ -1,0 +1,49 @@
+"""The matching loss."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from malca.geometry.transforms import transform
+from malca.network import Network
+from malca.ops.neighbors import NeighborIndex
+from malca.training.examples import Batch
+
+# In cells of the matching level.
+_PARTNER_RADIUS, _PARTNER_SPREAD = 0.8, 0.6
+_PARTNERS, _ANCHORS = 4, 256
+
+
+class Loss(NamedTuple):
+    matching: Tensor
+    overlap: Tensor
+    accuracy: Tensor  # the mean probability that an overlapping point gives to its true partners
+
+
+def matching_loss(network: Network, batch: Batch, features: tuple[list[Tensor], list[Tensor]], generator: torch.Generator) -> Loss:
+    """InfoNCE in both directions on a sample of the overlap, and cross-entropy on which points overlap."""
+    matcher, cell, terms = network.matcher, 2.0**network.level, []
+    for pair, pose, *sides in zip(batch.pairs, batch.poses, *features, strict=True):
+        points = [batch.pyramids[scan][network.level].points for scan in pair]
+        vectors = [matcher.embed(side[None].float(), at[None])[0] for side, at in zip(sides, points, strict=True)]
+        aligned = transform(pose, points[0]) / cell, points[1] / cell
+        for own, other in ((0, 1), (1, 0)):
+            logits = matcher.overlap_logits(sides[own].float())
+            terms.append(_one_way(vectors[own], vectors[other], logits, aligned[own], aligned[other], generator))
+    return Loss(*torch.stack(terms).mean(0))
+
+
+def _one_way(own: Tensor, other: Tensor, logits: Tensor, own_points: Tensor, other_points: Tensor, generator: torch.Generator) -> Tensor:
+    distances, partners = NeighborIndex(other_points).query(own_points, _PARTNERS, 2 * _PARTNER_RADIUS)
+    overlaps = distances[:, 0] < _PARTNER_RADIUS
+    anchors = overlaps.nonzero()[:, 0]
+    anchors = anchors[torch.randperm(len(anchors), generator=generator)[:_ANCHORS]]
+    distances, partners = distances[anchors], partners[anchors].clamp(min=0)
+    log_shares = (own[anchors] @ other.T).log_softmax(1).gather(1, partners)
+    closeness = (distances[:, :1].square() - distances.square()) / (2 * _PARTNER_SPREAD**2)
+    count = max(1, len(anchors))
+    matching = -(log_shares + closeness).logsumexp(1).sum() / count
+    overlap = F.binary_cross_entropy_with_logits(logits, overlaps.float()) if logits.requires_grad else matching * 0
+    return torch.stack([matching, overlap, (log_shares + closeness).detach().exp().sum() / count])

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from malca.io.columns import find_coordinates
 
-COMMENT_MARKS = ("#", "//", "%")
+_SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
+_COMMENT = re.compile(rf"\s*(?!{_SPREADSHEET_ERROR})(#|//|%)")
+_MISSING = re.compile(rf"|na|n/a|null|none|{_SPREADSHEET_ERROR}", re.IGNORECASE)
 _DELIMITERS = (";", "\t", "|", None, ",")  # None is any white space. Of equally good ones, the first wins.
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d+|\.)?|\.\d+)([eE][-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _UNIT = re.compile(r" ?(\([^()]*\)|\[[^\[\]]*\])")
@@ -39,6 +41,14 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def is_missing(cell: str) -> bool:
+    return _MISSING.fullmatch(cell) is not None
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
 def point_count(line: str) -> int | None:
     """The number on a line that holds nothing else, as in .pts."""
     word = line.strip(' \t\r\n,;"')
@@ -51,10 +61,11 @@ def read_layout(lines: Iterator[str]) -> Layout:
     for line in lines:
         if len(preamble) > _MOST_LINES_BEFORE_POINTS:
             break
-        if not line.lstrip().startswith(COMMENT_MARKS):
+        if not is_comment(line):
             delimiter = max(_DELIMITERS, key=lambda candidate: sum(map(is_number, split(line, candidate))))
             row = split(line, delimiter)
-            if sum(map(is_number, row)) >= 3:
+            numbers = sum(map(is_number, row))
+            if numbers >= 3 or (numbers == 2 and any(is_missing(cell) for cell in row if cell)):
                 _check_no_point_is_skipped(preamble, delimiter)
                 counts = [count for count in map(point_count, preamble) if count is not None]
                 names = _column_names(preamble, delimiter, row)
@@ -67,7 +78,7 @@ def _check_no_point_is_skipped(preamble: list[str], delimiter: str | None) -> No
     for number, line in enumerate(preamble, 1):
         cells = [cell for cell in split(line, delimiter) if cell]
         numeric = sum(re.match(r"[-+\u2212]?\.?\d", cell) is not None for cell in cells)
-        if numeric >= max(2, len(cells) - 1) and not line.lstrip().startswith(COMMENT_MARKS):
+        if numeric >= max(2, len(cells) - 1) and not is_comment(line):
             raise ValueError(f"line {number} is neither a header nor a whole point: {line.strip()[:80]!r}")
 
 
@@ -78,20 +89,19 @@ def _column_names(preamble: list[str], delimiter: str | None, row: list[str]) ->
         names = split(_UNIT.sub("", line).lstrip(" #/%"), delimiter)
         if len(names) < width:  # A header is often typed with another separator than the numbers.
             names = re.split(r"[\s,;]+", _UNIT.sub("", line).strip(" #/%\t\r\n"))
-        is_comment = line.lstrip().startswith(COMMENT_MARKS)
         if find_coordinates(names):
             if width <= len(names) and not any(names[len(row) :]):
                 return (names + [""] * len(row))[: len(row)]
             if delimiter is None and find_coordinates(names[:3]) == names[:3]:
                 return None  # Names with spaces in them cannot be matched to columns, but x, y and z come first.
-            if not is_comment:
+            if not is_comment(line):
                 raise ValueError(
                     f"the header names {len(names)} columns, but the first point has {len(row)} values. "
                     "Are commas both the separator and the decimal mark?"
                 )
         elif {name.lower() for name in names} & {"lat", "latitude"} and len(names) == len(row):
             raise ValueError("holds latitudes and longitudes; project them to x, y and z in one unit of length")
-        elif len(names) == len(row) and any(names) and not is_comment and point_count(line) is None:
+        elif len(names) == len(row) and any(names) and not is_comment(line) and point_count(line) is None:
             unrecognised = unrecognised or names
     if unrecognised and sum(map(is_number, row)) > 3:
         raise ValueError(f"cannot tell the coordinates among {', '.join(unrecognised)}; name them x, y and z")

@@ -8,9 +8,7 @@ import numpy as np
 
 from malca.io.errors import check_holds
 from malca.io.records import BLOCK_ROWS
-from malca.io.text_layout import COMMENT_MARKS, Layout, is_number, point_count, split
-
-_MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
+from malca.io.text_layout import Layout, is_comment, is_missing, is_number, point_count, split
 
 
 def read_rows(lines: Iterator[str], layout: Layout) -> list[np.ndarray]:
@@ -31,7 +29,7 @@ def read_rows(lines: Iterator[str], layout: Layout) -> list[np.ndarray]:
 class _Parser:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.is_text = [not (is_number(cell) or cell.lower() in _MISSING) for cell in layout.first_row]
+        self.is_text = [not (is_number(cell) or is_missing(cell)) for cell in layout.first_row]
         self.promised_points = layout.promised_points
         self.decimal_marks: set[str] = set()
 
@@ -54,7 +52,7 @@ class _Parser:
 
     def _parse_line(self, line: str, number: int) -> list[float | str]:
         """The line's values; none for a line that is not meant as a point."""
-        if line.lstrip().startswith(COMMENT_MARKS) and not line.lower().startswith("#n/a"):
+        if is_comment(line):
             return []
         if self.promised_points is not None and (count := point_count(line)) is not None:
             self.promised_points += count  # The next scan of a .pts file.
@@ -75,7 +73,7 @@ class _Parser:
 
     def _parse_number(self, cell: str, number: int) -> float:
         if not is_number(cell):
-            if cell.lower() in _MISSING:
+            if is_missing(cell):
                 return np.nan
             raise ValueError(f"line {number}: {cell[:40]!r} is not a plain number")
         self.decimal_marks.update(mark for mark in ".," if mark in cell)

@@ -81,6 +81,12 @@ def test_labels_are_written_back(saved, tmp_path, suffix):
     assert read_points(tmp_path / f"b{suffix}").fields["code"].tolist() == ['a, "b"', ""]
 
 
+@pytest.mark.parametrize("cell", ["NA", "#N/A", "#VALUE!", "#DIV/0!"])
+def test_a_missing_value_makes_a_nan_row_and_is_no_comment(saved, cell):
+    cloud = read_points(saved("a.csv", f"x,y,z\n{cell},2,3\n4,5,6\n{cell},8,9\n"))
+    assert_array_equal(cloud, [[np.nan, 2, 3], [4, 5, 6], [np.nan, 8, 9]])
+
+
 def test_numpy_reads_what_is_written(tmp_path, survey):
     write_points(tmp_path / "a.xyz", survey)
     assert_array_equal(np.loadtxt(tmp_path / "a.xyz")[:, :6], np.c_[survey.points, survey.normals])

@@ -32,4 +32,6 @@ def pad(items: list[Tensor], value: float = 0) -> tuple[Tensor, Tensor | None]:
     lengths = [len(item) for item in items]
     if min(lengths) == max(lengths):
         return padded, None
-    return padded, torch.arange(max(lengths), device=padded.device) < padded.new_tensor(lengths, dtype=torch.long)[:, None]
+    return padded, torch.arange(max(lengths), device=padded.device) < padded.new_tensor(lengths, dtype=torch.long)[
+        :, None
+    ]

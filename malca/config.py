@@ -41,6 +41,15 @@ class MatcherConfig:
 
 
 @dataclass(frozen=True)
+class RematcherConfig:
+    """The arguments of `LocalRematcher`."""
+
+    tolerance: float = 1.6
+    neighbors: tuple[int, ...] = (24, 10)
+    budget: int = 1500
+
+
+@dataclass(frozen=True)
 class Config:
     """The defaults are the ``rigid`` preset."""
 
@@ -49,6 +58,8 @@ class Config:
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     context: ContextConfig = field(default_factory=ContextConfig)
     matcher: MatcherConfig = field(default_factory=MatcherConfig)
+    rematcher: RematcherConfig = field(default_factory=RematcherConfig)
+    search: bool = True  # hypotheses, verification and refinement; without them the pose is one SVD of the matches
 
     @staticmethod
     def preset(name: str) -> "Config":
@@ -96,5 +107,7 @@ PRESETS = {
         matcher=MatcherConfig(
             threshold=0.05, mutual=True, max_matches=None, temperature=0.1, normalize=False, overlap=False, rotary=True
         ),
+        rematcher=RematcherConfig(tolerance=4.0, neighbors=(100, 34, 12, 4), budget=10_000),
+        search=False,
     ),
 }

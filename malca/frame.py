@@ -9,6 +9,8 @@ from malca.geometry.scale import robust_center
 from malca.geometry.transforms import to_matrix
 from malca.ops.voxels import voxel_pool
 
+_FARTHEST = 1e5  # voxels; beyond it float32 cannot tell neighbours apart
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -18,24 +20,35 @@ class Frame:
     voxel_size: float
 
     def to_working(self, points: Tensor) -> Tensor:
-        return ((points.double() - self.center) / self.voxel_size).float()
+        return ((points.to(self.center) - self.center) / self.voxel_size).float()
 
     def to_caller(self, points: Tensor) -> Tensor:
         return points.double() * self.voxel_size + self.center
 
 
-def normalize(points: Tensor, voxel_size: float, subdivision: float = 2.0) -> tuple[Tensor, Frame]:
-    """``points`` pooled at a fraction of a voxel, in their working frame."""
-    frame = Frame(robust_center(points), voxel_size)
-    return (voxel_pool(points, voxel_size / subdivision, frame.center)[0] / voxel_size).float(), frame
+def normalize(points: Tensor, voxel_size: float, device: torch.device | None = None) -> tuple[Tensor, Frame]:
+    """``points`` pooled at half a voxel, in their working frame."""
+    center = robust_center(points)
+    pooled = voxel_pool(points, voxel_size / 2, center)[0] / voxel_size
+    return pooled.clamp(-_FARTHEST, _FARTHEST).to(device, torch.float32), Frame(center.to(device), voxel_size)
 
 
-def pose_to_working(pose: Tensor, source: Frame, target: Frame) -> Tensor:
-    rotation = pose[:3, :3].double()
-    return to_matrix(rotation.float(), target.to_working(rotation @ source.center + pose[:3, 3]))
+def drop_strays(points: Tensor) -> Tensor:
+    """Leave out points nearly alone in a cube of 4 voxels, unless the whole cloud is that sparse."""
+    labels = voxel_pool(points, 4.0)[1].long()
+    kept = (labels.bincount()[labels] > 2) & (points.abs().amax(1) < _FARTHEST)
+    return points[kept] if 4 * kept.sum() > len(points) else points
 
 
-def pose_to_caller(pose: Tensor, source: Frame, target: Frame) -> Tensor:
-    # Rounding in a float32 rotation, times the lever of map coordinates, would not undo cleanly.
-    u, _, vh = torch.linalg.svd(pose[:3, :3].double())
-    return to_matrix(u @ vh, target.to_caller(pose[:3, 3]) - u @ vh @ source.center)
+def pose_to_working(poses: Tensor, source: Frame, target: Frame) -> Tensor:
+    """For any leading axes, as is the inverse."""
+    poses = poses.to(source.center)
+    return to_matrix(
+        poses[..., :3, :3].float(), target.to_working(poses[..., :3, :3] @ source.center + poses[..., :3, 3])
+    )
+
+
+def pose_to_caller(poses: Tensor, source: Frame, target: Frame) -> Tensor:
+    # Orthonormal in float64: at map coordinates, float32's rounding would not undo cleanly.
+    u, _, vh = torch.linalg.svd(poses[..., :3, :3].double())
+    return to_matrix(u @ vh, target.to_caller(poses[..., :3, 3]) - u @ vh @ source.center)

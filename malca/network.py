@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from malca._padding import pad
 from malca.config import Config
 from malca.geometry.pyramid import Pyramid, stack_pyramids
+from malca.matches import Matches
+from malca.nn.attention import Attention
+from malca.nn.mamba import Mamba
 from malca.nn.kpfcn import KPFCN, upsample
 from malca.nn.matcher import DualSoftmaxMatcher
 from malca.nn.mca import MCALayer
@@ -20,6 +23,25 @@ class Encoding(NamedTuple):
     pyramid: Pyramid
     features: Tensor  # at the matching level
     context: Tensor  # at the MCA layers' level
+
+
+class PairBatch(NamedTuple):
+    """Pairs may share clouds, each of which goes through the backbone once."""
+
+    pyramids: list[Pyramid]
+    pairs: list[tuple[int, int]]  # source and target, as places in ``pyramids``
+
+
+class NetworkOutput(NamedTuple):
+    """Padded, at the matching level, with points in voxels. The first six are `DualSoftmaxMatcher`'s arguments."""
+
+    source_features: Tensor
+    target_features: Tensor
+    source_points: Tensor
+    target_points: Tensor
+    source_mask: Tensor | None
+    target_mask: Tensor | None
+    matches: Matches
 
 
 class Network(nn.Module):
@@ -37,6 +59,29 @@ class Network(nn.Module):
         self.layers = nn.ModuleList(MCALayer(width, unit=config.rotary_unit, **options) for _ in range(context.layers))
         self.fusion = _Fusion(widths[self.level], width) if self.context_level > self.level else None
         self.matcher = DualSoftmaxMatcher(width, unit=config.rotary_unit, **asdict(config.matcher))
+        for module in self.layers.modules():
+            _start_as_identity(module)
+
+    @property
+    def device(self) -> torch.device:
+        return self.context_head.weight.device
+
+    def fingerprint(self) -> tuple[torch.device, list[float]]:
+        """Cheap to take, and different after any training."""
+        return self.device, self.context_head.weight[0].tolist()
+
+    def forward(self, batch: PairBatch) -> NetworkOutput:
+        (source, source_mask), (target, target_mask) = map(pad, self.features(batch))
+        source_points, target_points = (
+            pad([batch.pyramids[pair[side]][self.level].points for pair in batch.pairs])[0] for side in (0, 1)
+        )
+        arguments = source, target, source_points, target_points, source_mask, target_mask
+        return NetworkOutput(*arguments, self.matcher(*arguments))
+
+    def features(self, batch: PairBatch, *, mca: bool = True) -> tuple[list[Tensor], list[Tensor]]:
+        """The source's and the target's features of each pair, without padding."""
+        encodings = self.encode(batch.pyramids)
+        return self.interact([encodings[i] for i, _ in batch.pairs], [encodings[j] for _, j in batch.pairs], mca=mca)
 
     def encode(self, pyramids: list[Pyramid]) -> list[Encoding]:
         stack = stack_pyramids(pyramids)
@@ -45,7 +90,9 @@ class Network(nn.Module):
         contexts = self.context_head(decoded[self.context_level]).split(stack[self.context_level].lengths)
         return [Encoding(*parts) for parts in zip(pyramids, features, contexts, strict=True)]
 
-    def interact(self, sources: list[Encoding], targets: list[Encoding], *, mca: bool = True) -> tuple[list[Tensor], list[Tensor]]:
+    def interact(
+        self, sources: list[Encoding], targets: list[Encoding], *, mca: bool = True
+    ) -> tuple[list[Tensor], list[Tensor]]:
         """Each pair's features at the matching level, after the MCA layers have let its clouds see each other."""
         source, source_mask = pad([side.context for side in sources])
         target, target_mask = pad([side.context for side in targets])
@@ -61,6 +108,17 @@ class Network(nn.Module):
     def _descend(self, encoding: Encoding, context: Tensor) -> Tensor:
         context = context[: len(encoding.context)]
         return context if self.fusion is None else self.fusion(encoding, context, self.level, self.context_level)
+
+
+@torch.no_grad()
+def _start_as_identity(module: nn.Module) -> None:
+    """The MCA layers join a trained backbone: at first they add nothing, and attend to features like their own."""
+    if isinstance(module, Mamba):
+        module.out_proj.weight.zero_()
+    if isinstance(module, Attention):
+        module.key.weight.copy_(nn.init.orthogonal_(module.query.weight))
+        for parameter in module.mlp[-1].parameters():
+            parameter.zero_()
 
 
 class _Fusion(nn.Module):

@@ -33,7 +33,9 @@ class ScanFolder:
         """A random scan and some of its partners."""
         anchor = int(rng.choice(list(self.partners)))
         partners = self.partners[anchor]
-        poses = {anchor: np.eye(4)} | {number: partners[number] for number in rng.permutation(list(partners))[: count - 1]}
+        poses = {anchor: np.eye(4)} | {
+            number: partners[number] for number in rng.permutation(list(partners))[: count - 1]
+        }
         return [
             PosedScan(read_points(scan_path(self.folder, number)).points.astype(float), pose, np.zeros(3))
             for number, pose in poses.items()

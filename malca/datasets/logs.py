@@ -10,5 +10,7 @@ def read_log(path: Path, side: int = 4) -> dict[tuple[int, int], np.ndarray]:
     try:
         records = np.array(path.read_text(encoding="utf-8-sig").split(), dtype=float).reshape(-1, 3 + side**2)
     except ValueError as error:
-        raise ValueError(f"{path} is not a list of 'i j n' lines, each followed by a {side}x{side} matrix: {error}") from error
+        raise ValueError(
+            f"{path} is not a list of 'i j n' lines, each followed by a {side}x{side} matrix: {error}"
+        ) from error
     return {(int(record[0]), int(record[1])): record[3:].reshape(side, side) for record in records}

@@ -92,4 +92,8 @@ def _hilbert_codes(cells: Tensor, bits: int) -> Tensor:
     return codes
 
 
-CURVES: dict[str, Callable[[Tensor, int], Tensor]] = {"morton": _morton_codes, "hilbert": _hilbert_codes, "xyz": _xyz_codes}
+CURVES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "morton": _morton_codes,
+    "hilbert": _hilbert_codes,
+    "xyz": _xyz_codes,
+}

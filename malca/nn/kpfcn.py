@@ -32,7 +32,9 @@ class BackboneConfig:
 
     def __post_init__(self) -> None:
         if not len(self.widths) == len(self.blocks) == len(self.neighbors) > self.output_level > 0:
-            raise ValueError("widths, blocks and neighbors need one entry a level, and output_level a level above the first")
+            raise ValueError(
+                "widths, blocks and neighbors need one entry a level, and output_level a level above the first"
+            )
 
 
 class KPFCN(nn.Module):
@@ -141,7 +143,9 @@ class _Stage(nn.Module):
             self.strided_kernel, self.strided = kernel(), _Residual(entry, strided_width, config)
             entry = strided_width
         self.kernel = kernel() if config.blocks[depth] else None
-        self.blocks = nn.ModuleList(_Residual(width if i else entry, width, config) for i in range(config.blocks[depth]))
+        self.blocks = nn.ModuleList(
+            _Residual(width if i else entry, width, config) for i in range(config.blocks[depth])
+        )
 
     def forward(self, features: Tensor, pyramid: Pyramid) -> tuple[Tensor, Influence | None]:
         level, voxel = pyramid[self.depth], 2.0**self.depth

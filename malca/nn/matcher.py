@@ -92,12 +92,16 @@ class DualSoftmaxMatcher(nn.Module):
         target_mask: Tensor | None = None,
     ) -> Tensor:
         """The whole differentiable matrix ``(B, N, M)``, for a loss. Padding gets minus infinity."""
-        Shapes(C=self.dim).pair(source_features, target_features, source_points, target_points, source_mask, target_mask)
+        Shapes(C=self.dim).pair(
+            source_features, target_features, source_points, target_points, source_mask, target_mask
+        )
         source, source_prior, source_mask = self._side(source_features, source_points, source_mask)
         target, target_prior, target_mask = self._side(target_features, target_points, target_mask)
         padding = ~(source_mask[:, :, None] & target_mask[:, None])
         scores = (source @ target.mT).to(source.dtype).masked_fill(padding, torch.finfo(source.dtype).min)
-        log_confidence = scores.log_softmax(2) + scores.log_softmax(1) + source_prior[:, :, None] + target_prior[:, None]
+        log_confidence = (
+            scores.log_softmax(2) + scores.log_softmax(1) + source_prior[:, :, None] + target_prior[:, None]
+        )
         return log_confidence.masked_fill(padding, -math.inf)
 
     def forward(
@@ -109,11 +113,15 @@ class DualSoftmaxMatcher(nn.Module):
         source_mask: Tensor | None = None,
         target_mask: Tensor | None = None,
     ) -> Matches:
-        Shapes(C=self.dim).pair(source_features, target_features, source_points, target_points, source_mask, target_mask)
+        Shapes(C=self.dim).pair(
+            source_features, target_features, source_points, target_points, source_mask, target_mask
+        )
         sources = zip(*self._side(source_features, source_points, source_mask), strict=True)
         targets = zip(*self._side(target_features, target_points, target_mask), strict=True)
         picked = []
-        for (source, source_prior, real_rows), (target, target_prior, real_columns) in zip(sources, targets, strict=True):
+        for (source, source_prior, real_rows), (target, target_prior, real_columns) in zip(
+            sources, targets, strict=True
+        ):
             rows, columns = real_rows.nonzero()[:, 0], real_columns.nonzero()[:, 0]
             with torch.autocast(source.device.type, enabled=False):
                 i, j, confidence = self._pick(source[rows], target[columns], source_prior[rows], target_prior[columns])
@@ -128,7 +136,10 @@ class DualSoftmaxMatcher(nn.Module):
         rows, columns = (torch.arange(len(side), device=side.device) for side in (source, target))
         if not len(rows) or not len(columns):
             return rows[:0], columns[:0], source_prior[:0]
-        row_bias, column_bias = source_prior - _Normalizer.apply(source, target), target_prior - _Normalizer.apply(target, source)
+        row_bias, column_bias = (
+            source_prior - log_partition(source, target),
+            target_prior - log_partition(target, source),
+        )
         best_column, best_row = _best(source, target, column_bias), _best(target, source, row_bias)
         mutual = best_row[best_column] == rows
         only_column = best_column[best_row] != columns
@@ -144,6 +155,11 @@ class DualSoftmaxMatcher(nn.Module):
         return i[kept], j[kept], confidence[kept]
 
 
+def log_partition(own: Tensor, other: Tensor) -> Tensor:
+    """``logsumexp(own @ other.T, 1)``, in linear memory."""
+    return _LogPartition.apply(own, other)
+
+
 def _rows_at_once(other: Tensor) -> int:
     return max(64, _BLOCK // len(other))
 
@@ -157,8 +173,8 @@ def _best(own: Tensor, other: Tensor, bias: Tensor) -> Tensor:
     return best
 
 
-class _Normalizer(torch.autograd.Function):
-    """``logsumexp(own @ other.T, 1)`` in blocks, which the backward pass computes again instead of keeping."""
+class _LogPartition(torch.autograd.Function):
+    """Works in blocks, which the backward pass computes again instead of keeping."""
 
     @staticmethod
     def forward(ctx: Any, own: Tensor, other: Tensor) -> Tensor:

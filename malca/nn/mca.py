@@ -39,7 +39,14 @@ class MCALayer(nn.Module):
     """
 
     def __init__(
-        self, dim: int, *, heads: int = 4, mixer: Mixer = "mamba", rotary: bool = False, unit: float = 0.08, **encoder: Any
+        self,
+        dim: int,
+        *,
+        heads: int = 4,
+        mixer: Mixer = "mamba",
+        rotary: bool = False,
+        unit: float = 0.08,
+        **encoder: Any,
     ) -> None:
         super().__init__()
         if mixer not in ("mamba", "attention"):
@@ -59,7 +66,9 @@ class MCALayer(nn.Module):
         source_mask: Tensor | None = None,
         target_mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        Shapes(C=self.dim).pair(source_features, target_features, source_points, target_points, source_mask, target_mask)
+        Shapes(C=self.dim).pair(
+            source_features, target_features, source_points, target_points, source_mask, target_mask
+        )
         source, source_at = self._encode(source_features, source_points, source_mask)
         target, target_at = self._encode(target_features, target_points, target_mask)
         return (

@@ -32,7 +32,9 @@ def describe_edges(centers: Tensor, supports: Tensor, rows: Tensor, radius: floa
     return invariants, offsets, inward
 
 
-def describe_edges_torch(centers: Tensor, supports: Tensor, rows: Tensor, radius: float) -> tuple[Tensor, Tensor, Tensor]:
+def describe_edges_torch(
+    centers: Tensor, supports: Tensor, rows: Tensor, radius: float
+) -> tuple[Tensor, Tensor, Tensor]:
     position, n, own_facing = centers[:, None].split([3, 3, 1], -1)
     other, m, facing = supports[rows].split([3, 3, 1], -1)
     d = (other - position) / radius

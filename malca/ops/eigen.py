@@ -29,23 +29,28 @@ def _rotate(pp: float, qq: float, pq: float, rp: float, rq: float, u: tuple, v: 
 
 
 @kernel
-def _jacobi(start: int, stop: int, matrices: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> None:
+def jacobi_eigen(xx: float, yy: float, zz: float, xy: float, xz: float, yz: float) -> tuple[tuple, tuple]:
+    """Rising eigenvalues, and their vectors."""
+    u, v, w = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
+    for _ in range(8):
+        if abs(xy) + abs(xz) + abs(yz) <= 1e-14 * (abs(xx) + abs(yy) + abs(zz)):
+            break
+        xx, yy, xy, xz, yz, u, v = _rotate(xx, yy, xy, xz, yz, u, v)
+        xx, zz, xz, xy, yz, u, w = _rotate(xx, zz, xz, xy, yz, u, w)
+        yy, zz, yz, xy, xz, v, w = _rotate(yy, zz, yz, xy, xz, v, w)
+    if xx > yy:
+        xx, yy, u, v = yy, xx, v, u
+    if yy > zz:
+        yy, zz, v, w = zz, yy, w, v
+    if xx > yy:
+        xx, yy, u, v = yy, xx, v, u
+    return (xx, yy, zz), (u, v, w)
+
+
+@kernel
+def _jacobi(start: int, stop: int, m: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> None:
     for i in range(start, stop):
-        xx, yy, zz = matrices[i, 0, 0], matrices[i, 1, 1], matrices[i, 2, 2]
-        xy, xz, yz = matrices[i, 1, 0], matrices[i, 2, 0], matrices[i, 2, 1]
-        u, v, w = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
-        for _ in range(8):
-            if abs(xy) + abs(xz) + abs(yz) <= 1e-9 * (abs(xx) + abs(yy) + abs(zz)):
-                break
-            xx, yy, xy, xz, yz, u, v = _rotate(xx, yy, xy, xz, yz, u, v)
-            xx, zz, xz, xy, yz, u, w = _rotate(xx, zz, xz, xy, yz, u, w)
-            yy, zz, yz, xy, xz, v, w = _rotate(yy, zz, yz, xy, xz, v, w)
-        if xx > yy:
-            xx, yy, u, v = yy, xx, v, u
-        if yy > zz:
-            yy, zz, v, w = zz, yy, w, v
-        if xx > yy:
-            xx, yy, u, v = yy, xx, v, u
-        values[i, 0], values[i, 1], values[i, 2] = xx, yy, zz
+        spread, (u, v, w) = jacobi_eigen(m[i, 0, 0], m[i, 1, 1], m[i, 2, 2], m[i, 1, 0], m[i, 2, 0], m[i, 2, 1])
         for axis in range(3):
+            values[i, axis] = spread[axis]
             vectors[i, axis, 0], vectors[i, axis, 1], vectors[i, axis, 2] = u[axis], v[axis], w[axis]

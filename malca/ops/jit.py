@@ -17,7 +17,9 @@ from torch import Tensor
 
 # Everything but the promise of finite values: searches compare against infinity.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
-kernel: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+kernel: Callable[[Callable[..., Any]], Any] = numba.njit(
+    cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy"
+)
 exact_kernel: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 

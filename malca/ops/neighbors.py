@@ -28,9 +28,14 @@ class NeighborIndex:
         if self._tree is None:
             distances, rows = nearest_torch(self.points, flat, k, radius)
         else:
-            distances, rows = torch.empty(len(flat), k, dtype=torch.float32), torch.empty(len(flat), k, dtype=torch.long)
+            distances, rows = (
+                torch.empty(len(flat), k, dtype=torch.float32),
+                torch.empty(len(flat), k, dtype=torch.long),
+            )
             outputs = distances.numpy(), rows.numpy()
-            run_split(_search, len(flat), *self._tree, as_array(flat), np.float32(radius), *outputs, grain=4000 // k + 1)
+            run_split(
+                _search, len(flat), *self._tree, as_array(flat), np.float32(radius), *outputs, grain=4000 // k + 1
+            )
         return distances.view(*queries.shape[:-1], k), rows.view(*queries.shape[:-1], k)
 
 
@@ -87,7 +92,9 @@ def _build_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray,
 @kernel
 def _partition(columns: np.ndarray, rows: np.ndarray, start: int, stop: int, axis: int, split: float) -> int:
     middle = np.uint64(start)
-    for i in range(np.uint64(start), np.uint64(stop)):  # swapping always is faster than a branch that cannot be predicted
+    for i in range(
+        np.uint64(start), np.uint64(stop)
+    ):  # swapping always is faster than a branch that cannot be predicted
         below = columns[axis, i] < split
         for a in range(3):
             columns[a, i], columns[a, middle] = columns[a, middle], columns[a, i]

@@ -16,7 +16,9 @@ def _exp(x: float) -> float:
     whole = np.floor(power + _F(0.5))
     f = power - whole
     tail = _F(0.009618437357674640) + f * (_F(0.001339887440266574) + f * _F(0.0001535336188319500))
-    mantissa = _F(1) + f * (_F(0.6931472028550421) + f * (_F(0.2402264791363012) + f * (_F(0.05550332471162809) + f * tail)))
+    mantissa = _F(1) + f * (
+        _F(0.6931472028550421) + f * (_F(0.2402264791363012) + f * (_F(0.05550332471162809) + f * tail))
+    )
     return mantissa * np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
 
 

@@ -18,7 +18,9 @@ def trinket(rng: Generator, size: float) -> Mesh:
         return box(extent)
     if kind < 0.42:
         thickness = u(0.02, 0.06)
-        return join([box((*extent[:2], thickness), (0, 0, i * thickness), u(-0.3, 0.3)) for i in range(rng.integers(1, 5))])
+        return join(
+            [box((*extent[:2], thickness), (0, 0, i * thickness), u(-0.3, 0.3)) for i in range(rng.integers(1, 5))]
+        )
     if kind < 0.62:
         return lathe(size * u(0.2, 0.5) * u(0.6, 1, 3), size * u(0.5, 1.5) * np.array([0, u(0.3, 0.8), 1]), 10)
     if kind < 0.87:
@@ -39,7 +41,9 @@ def clutter(rng: Generator, width: float, depth: float, at: tuple[float, float, 
 
 def _legs(width: float, depth: float, height: float, thickness: float) -> Mesh:
     leg = box((thickness, thickness, height))
-    return join([place(leg, (x * (width - thickness) / 2, y * (depth - thickness) / 2, 0)) for x in _SIDES for y in _SIDES])
+    return join(
+        [place(leg, (x * (width - thickness) / 2, y * (depth - thickness) / 2, 0)) for x in _SIDES for y in _SIDES]
+    )
 
 
 def chair(rng: Generator) -> Mesh:
@@ -53,7 +57,9 @@ def chair(rng: Generator) -> Mesh:
     if kind < 0.65:
         gap = u(0, 0.15)
         parts.append(place(blob(rng, (width, width, u(0.06, 0.14)), u(3, 6), rings=6), (0, 0, seat - 0.04)))
-        parts.append(place(blob(rng, (width, u(0.05, 0.12), back), u(3, 6), rings=6), (0, -width / 2, seat + gap), tilt=lean))
+        parts.append(
+            place(blob(rng, (width, u(0.05, 0.12), back), u(3, 6), rings=6), (0, -width / 2, seat + gap), tilt=lean)
+        )
     else:
         rail = back * u(0.25, 1)
         rest = [box((width, 0.03, rail), (0, 0, back - rail))]
@@ -81,7 +87,10 @@ def table(rng: Generator) -> Mesh:
         parts = [lathe((0.25, 0.05, 0.05, width / 2, width / 2), (0, 0.05, height - 0.04, height - 0.04, height), 20)]
     else:
         top = u(0.025, 0.1)
-        parts = [box((width, depth, top), (0, 0, height - top)), _legs(width - 0.1, depth - 0.1, height - top, u(0.03, 0.08))]
+        parts = [
+            box((width, depth, top), (0, 0, height - top)),
+            _legs(width - 0.1, depth - 0.1, height - top, u(0.03, 0.08)),
+        ]
     parts.append(clutter(rng, 0.85 * width, 0.85 * depth, (0, 0, height), 0.18))
     seat, count = chair(rng), int(width / 0.65)
     spots = [((i - (count - 1) / 2) * 0.65, y * depth / 2, (y + 1) * np.pi / 2) for i in range(count) for y in _SIDES]
@@ -94,7 +103,10 @@ def table(rng: Generator) -> Mesh:
 def desk(rng: Generator) -> Mesh:
     u = rng.uniform
     width, depth, height = u(1, 2.4), u(0.55, 0.85), u(0.7, 0.8)
-    parts = [box((width, depth, 0.04), (0, depth / 2, height - 0.04)), clutter(rng, width, depth, (0, depth / 2, height), 0.18)]
+    parts = [
+        box((width, depth, 0.04), (0, depth / 2, height - 0.04)),
+        clutter(rng, width, depth, (0, depth / 2, height), 0.18),
+    ]
     if rng.random() < 0.5:
         parts.append(place(_legs(width, depth, height, 0.05), (0, depth / 2, 0)))
     else:
@@ -102,7 +114,10 @@ def desk(rng: Generator) -> Mesh:
             side = rng.choice([0.03, 0.42])
             parts.append(box((side, depth - 0.04, height - 0.04), (x * (width - side) / 2, depth / 2, 0)))
     for x in u(-0.35, 0.35, rng.integers(0, 3)) * width:
-        parts += [place(_screen(rng, u(0.4, 0.65)), (x, 0.2, height), rng.normal(0, 0.3)), box((0.44, 0.15, 0.03), (x, 0.45, height))]
+        parts += [
+            place(_screen(rng, u(0.4, 0.65)), (x, 0.2, height), rng.normal(0, 0.3)),
+            box((0.44, 0.15, 0.03), (x, 0.45, height)),
+        ]
     if rng.random() < 0.8:
         parts.append(place(chair(rng), (u(-0.3, 0.3) * width, depth + u(-0.1, 0.5), 0), np.pi + rng.normal(0, 0.7)))
     if rng.random() < 0.3:
@@ -112,10 +127,15 @@ def desk(rng: Generator) -> Mesh:
 
 def _cupboard(rng: Generator, width: float, depth: float, height: float) -> Mesh:
     plinth, relief = rng.choice([0, 0.1]), rng.uniform(0.005, 0.03)
-    parts = [box((width, depth, height - plinth), (0, depth / 2, plinth)), box((width, depth - 0.07, plinth), (0, depth / 2 - 0.035, 0))]
+    parts = [
+        box((width, depth, height - plinth), (0, depth / 2, plinth)),
+        box((width, depth - 0.07, plinth), (0, depth / 2 - 0.035, 0)),
+    ]
     columns, rows = max(1, round(width / rng.uniform(0.4, 0.8))), rng.integers(1, 4)
     door_width, door_height = width / columns, (height - plinth) / rows
-    door = join([box((door_width - 0.04, 2 * relief, door_height - 0.04)), box((0.12, 0.08, 0.02), (0, 0, 0.7 * door_height))])
+    door = join(
+        [box((door_width - 0.04, 2 * relief, door_height - 0.04)), box((0.12, 0.08, 0.02), (0, 0, 0.7 * door_height))]
+    )
     for i, j in np.ndindex(columns, rows):
         parts.append(place(door, ((i + 0.5) * door_width - width / 2, depth, plinth + j * door_height + 0.02)))
     return join(parts)
@@ -135,15 +155,22 @@ def counter(rng: Generator) -> Mesh:
     u = rng.uniform
     width, depth, height = u(1.2, 3.5), u(0.55, 0.68), u(0.85, 0.95)
     basin, basin_width = u(-0.25, 0.25) * width, u(0.4, 0.6) * (rng.random() < 0.6)
-    parts = [_cupboard(rng, width, depth - 0.04, height - 0.16), clutter(rng, width, depth / 1.5, (0, depth / 2.5, height))]
+    parts = [
+        _cupboard(rng, width, depth - 0.04, height - 0.16),
+        clutter(rng, width, depth / 1.5, (0, depth / 2.5, height)),
+    ]
     for low, high in ((-width / 2, basin - basin_width / 2), (basin + basin_width / 2, width / 2)):
         parts.append(box((high - low, depth, 0.16), ((low + high) / 2, depth / 2, height - 0.16)))
     parts += [box((basin_width, 0.1, 0.16), (basin, y, height - 0.16)) for y in (0.05, depth - 0.05)]
     parts += [cylinder(0.02, 0.25, (basin, 0.06, height), tilt=-0.4)]
-    parts += [box(u((0.25, 0.25, 0.25), (0.6, 0.42, 0.45)), (x, 0.25, height)) for x in u(-0.4, 0.4, rng.integers(3)) * width]
+    parts += [
+        box(u((0.25, 0.25, 0.25), (0.6, 0.42, 0.45)), (x, 0.25, height)) for x in u(-0.4, 0.4, rng.integers(3)) * width
+    ]
     if rng.random() < 0.7:
         upper = width * u(0.4, 1)
-        parts.append(place(_cupboard(rng, upper, u(0.3, 0.4), u(0.5, 0.9)), (u(-0.5, 0.5) * (width - upper), 0, u(1.35, 1.55))))
+        parts.append(
+            place(_cupboard(rng, upper, u(0.3, 0.4), u(0.5, 0.9)), (u(-0.5, 0.5) * (width - upper), 0, u(1.35, 1.55)))
+        )
     return join(parts)
 
 
@@ -159,7 +186,9 @@ def shelves(rng: Generator, width: float = 0.0, height: float = 0.0) -> Mesh:
         while (span := u(0.06, 0.4)) + x < width / 2:
             if z < height and rng.random() < fullness:
                 books = box((span, depth * u(0.5, 0.95), boards[1] * u(0.3, 0.85)))
-                parts.append(place(books if rng.random() < 0.75 else trinket(rng, 0.17), (x + span / 2, depth / 2, z + 0.03)))
+                parts.append(
+                    place(books if rng.random() < 0.75 else trinket(rng, 0.17), (x + span / 2, depth / 2, z + 0.03))
+                )
             x += span
     return join(parts)
 
@@ -189,13 +218,18 @@ def sofa(rng: Generator) -> Mesh:
     u, seats = rng.uniform, int(rng.integers(1, 4))
     each, depth, arm, square = u(0.52, 0.75), u(0.75, 1), u(0.1, 0.26), u(3.5, 9)
     width, back, arm_height = seats * each, u(0.75, 1.05), u(0.52, 0.7)
-    parts = [box((width, depth - 0.08, 0.27), (0, depth / 2, 0.04)), place(blob(rng, (width + arm, 0.24, back), 8), (0, 0.13, 0))]
+    parts = [
+        box((width, depth - 0.08, 0.27), (0, depth / 2, 0.04)),
+        place(blob(rng, (width + arm, 0.24, back), 8), (0, 0.13, 0)),
+    ]
     parts += [place(blob(rng, (arm, depth, arm_height), square), (x * (width + arm) / 2, depth / 2, 0)) for x in _SIDES]
     for x in (np.arange(seats) + 0.5) * each - width / 2:
         parts.append(place(blob(rng, (each, depth - 0.2, 0.2), square, 0.02, 6), (x, depth / 2 + 0.1, 0.28)))
         parts.append(place(blob(rng, (each, 0.2, back - 0.4), square, 0.03, 6), (x, 0.34, 0.43), tilt=0.25))
         if rng.random() < 0.35:
-            parts.append(place(blob(rng, (0.42, 0.15, 0.4), 3, 0.05, 6), (x, 0.55, 0.45), rng.normal(0, 0.5), u(0.2, 0.8)))
+            parts.append(
+                place(blob(rng, (0.42, 0.15, 0.4), 3, 0.05, 6), (x, 0.55, 0.45), rng.normal(0, 0.5), u(0.2, 0.8))
+            )
     return join(parts)
 
 
@@ -207,12 +241,19 @@ def stairs(rng: Generator) -> Mesh:
         x = (step - count / 2) * run
         parts.append(box((run, width, (step + 1) * rise), (x, width / 2, 0)))
         if railed:
-            parts += [box((0.04, 0.04, 0.9), (x, width, (step + 1) * rise)), box((run, 0.06, 0.1), (x, width, (step + 1) * rise + 0.85))]
+            parts += [
+                box((0.04, 0.04, 0.9), (x, width, (step + 1) * rise)),
+                box((run, 0.06, 0.1), (x, width, (step + 1) * rise + 0.85)),
+            ]
     return join(parts)
 
 
 def toilet(rng: Generator) -> Mesh:
-    bowl = lathe((0.12, 0.12, 0.19, 0.19, 0.13, 0.05), (0, 0.2, 0.36, 0.42, 0.42, rng.choice([0.25, 0.43]))) * (1, 1.3, 1)
+    bowl = lathe((0.12, 0.12, 0.19, 0.19, 0.13, 0.05), (0, 0.2, 0.36, 0.42, 0.42, rng.choice([0.25, 0.43]))) * (
+        1,
+        1.3,
+        1,
+    )
     return join([place(bowl, (0, 0.45, 0)), place(blob(rng, (0.45, 0.2, 0.4), 7, rings=6), (0, 0.11, 0.38))])
 
 
@@ -233,13 +274,17 @@ def hanging(rng: Generator) -> Mesh:
     if kind < 0.7:
         return box((width, u(0.2, 0.5), u(0.3, 0.7)), (0, 0, u(0.05, 0.25)))
     if kind < 0.85:
-        return place(join([box((width, 0.5, 0.03)), clutter(rng, width, 0.2, (0, 0.13, 0.03), 0.15)]), (0, 0, u(1, 1.8)))
+        return place(
+            join([box((width, 0.5, 0.03)), clutter(rng, width, 0.2, (0, 0.13, 0.03), 0.15)]), (0, 0, u(1, 1.8))
+        )
     return place(trinket(rng, u(0.15, 0.4)), (0, 0.08, u(0.9, 1.9)))
 
 
 def heap(rng: Generator) -> Mesh:
     """Boxes, bins and bags on the floor."""
-    return join([place(trinket(rng, 0.45), (0, 0.3, 0), rng.normal(0, 0.4)), clutter(rng, 1.1, 0.6, (0, 0.35, 0), 0.35)])
+    return join(
+        [place(trinket(rng, 0.45), (0, 0.3, 0), rng.normal(0, 0.4)), clutter(rng, 1.1, 0.6, (0, 0.35, 0), 0.35)]
+    )
 
 
 def seat(rng: Generator) -> Mesh:

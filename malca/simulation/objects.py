@@ -17,7 +17,11 @@ def make_object(rng: Generator) -> Mesh:
     elif kind < 0.85:
         parts = []
         for _ in range(rng.integers(4, 14)):
-            shapes = box(u(0.06, 0.7, 3)), cylinder(u(0.07, 0.2), u(0.1, 0.7)), lathe(u(0.05, 0.3, 4), np.sort(u(0, 0.6, 4)), 24)
+            shapes = (
+                box(u(0.06, 0.7, 3)),
+                cylinder(u(0.07, 0.2), u(0.1, 0.7)),
+                lathe(u(0.05, 0.3, 4), np.sort(u(0, 0.6, 4)), 24),
+            )
             yaw, tilt = rng.integers(4, size=2) * np.pi / 2 + rng.normal(0, 0.5, 2) * (rng.random() < 0.25)
             parts.append(place(shapes[rng.integers(3)], rng.normal(0, 0.14, 3), yaw, tilt))
     else:

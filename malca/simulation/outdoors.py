@@ -26,9 +26,17 @@ def make_outdoors(rng: Generator) -> Mesh:
             x += width
         if urban:
             parts.append(place(box((2 * _REACH, u(1.5, 4), 0.15), (0, half_width + 1, 0)), yaw=yaw))
-    parts += [place(_tree(rng), beside(half_width if urban else 2, 35)) for _ in range(int(u(0, 45) if urban else u(40, 130)))]
+    parts += [
+        place(_tree(rng), beside(half_width if urban else 2, 35)) for _ in range(int(u(0, 45) if urban else u(40, 130)))
+    ]
     for _ in range(int(u(0, 25) * urban)):
-        parts.append(place(_car(rng), beside(max(2.5, half_width - 2), half_width + 3), rng.normal(0, 0.1) + (rng.random() < 0.2) * np.pi / 2))
+        parts.append(
+            place(
+                _car(rng),
+                beside(max(2.5, half_width - 2), half_width + 3),
+                rng.normal(0, 0.1) + (rng.random() < 0.2) * np.pi / 2,
+            )
+        )
     for _ in range(int(u(10, 60))):
         parts.append(place(_street_thing(rng), beside(half_width, half_width + 14), rng.normal(0, 0.5)))
     return join(parts)
@@ -56,7 +64,9 @@ def _tree(rng: Generator) -> Mesh:
     trunk, crown = u(1.5, 5), u(2, 8)
     parts = [cylinder(u(0.08, 0.4), trunk + crown / 2 + 1, (0, 0, -1), u(0, 6.3), u(0, 0.1))]
     parts += [cylinder(0.06, crown * 0.6, (0, 0, trunk * u(0.7, 1.2)), u(0, 6.3), u(0.3, 1.1)) for _ in range(4)]
-    return join([*parts, place(foliage(rng, (crown, crown, crown * u(0.7, 1.6)), crown / 11, int(u(30, 450))), (0, 0, trunk))])
+    return join(
+        [*parts, place(foliage(rng, (crown, crown, crown * u(0.7, 1.6)), crown / 11, int(u(30, 450))), (0, 0, trunk))]
+    )
 
 
 def _car(rng: Generator) -> Mesh:

@@ -55,7 +55,9 @@ def _cast_face(
         if not np.isfinite(scale):
             continue
         for column in range(int((max(left, u_low) - u_low) * u_scale), int((min(right, u_high) - u_low) * u_scale) + 1):
-            for row in range(int((max(bottom, v_low) - v_low) * v_scale), int((min(top, v_high) - v_low) * v_scale) + 1):
+            for row in range(
+                int((max(bottom, v_low) - v_low) * v_scale), int((min(top, v_high) - v_low) * v_scale) + 1
+            ):
                 ray = first[column * side + row]
                 while ray >= 0:
                     x, y = u[ray], v[ray]
@@ -69,7 +71,11 @@ def _cast_face(
 
 @kernel
 def _cross(p: np.ndarray, i: int, j: int) -> tuple[float, float, float]:
-    return p[i, 1] * p[j, 2] - p[i, 2] * p[j, 1], p[i, 2] * p[j, 0] - p[i, 0] * p[j, 2], p[i, 0] * p[j, 1] - p[i, 1] * p[j, 0]
+    return (
+        p[i, 1] * p[j, 2] - p[i, 2] * p[j, 1],
+        p[i, 2] * p[j, 0] - p[i, 0] * p[j, 2],
+        p[i, 0] * p[j, 1] - p[i, 1] * p[j, 0],
+    )
 
 
 @kernel

@@ -16,7 +16,9 @@ class Room(NamedTuple):
     size: np.ndarray  # (3,); the floor is centred on the origin
     obstacles: np.ndarray  # (K, 2, 3): the low and high corners of the furniture
 
-    def free_spot(self, rng: Generator, height: float, near: np.ndarray | None = None, spread: float = 1.0) -> np.ndarray:
+    def free_spot(
+        self, rng: Generator, height: float, near: np.ndarray | None = None, spread: float = 1.0
+    ) -> np.ndarray:
         """A place for a sensor, clear of the furniture if the room allows."""
         reach = self.size[:2] / 2 - 0.35
         xy = rng.uniform(-reach, reach, (30, 2)) if near is None else rng.normal(near[:2], spread, (30, 2))
@@ -61,7 +63,9 @@ def make_room(rng: Generator, scale: float = 1.0) -> Room:
             x += high - low + rng.exponential(gap) if added else 0.45
     for _ in range(1 + rng.poisson(size[0] * size[1] / 5)):
         if rng.random() > repeats:
-            piece = (furniture.table, furniture.table, furniture.seat, furniture.heap, furniture.sofa, furniture.desk)[rng.integers(6)](rng)
+            piece = (furniture.table, furniture.table, furniture.seat, furniture.heap, furniture.sofa, furniture.desk)[
+                rng.integers(6)
+            ](rng)
         for _ in range(3):
             yaw = rng.integers(4) * np.pi / 2 + rng.normal(0, 0.6) * (rng.random() < 0.35)
             if add(place(piece, u(-0.35, 0.35, 3) * size * (1, 1, 0), yaw)):
@@ -70,7 +74,13 @@ def make_room(rng: Generator, scale: float = 1.0) -> Room:
         add(cylinder(u(0.1, 0.3), size[2], u(-0.4, 0.4, 3) * size * (1, 1, 0)))
     for _ in range(rng.poisson(scale**2)):
         drop = u(0.06, 0.4)
-        fixed.append(box((u(0.2, 0.6), u(0.4, size[1]), drop), (*(u(-0.5, 0.5, 2) * size[:2]), size[2] - drop), rng.integers(2) * np.pi / 2))
+        fixed.append(
+            box(
+                (u(0.2, 0.6), u(0.4, size[1]), drop),
+                (*(u(-0.5, 0.5, 2) * size[:2]), size[2] - drop),
+                rng.integers(2) * np.pi / 2,
+            )
+        )
     return Room(join(fixed + pieces), size, boxes)
 
 
@@ -103,5 +113,7 @@ def _wall(rng: Generator, length: float, height: float) -> Mesh:
     solid(start, length / 2 + _WALL, 0, height)
     for x in u(-0.55, 0.55, rng.poisson(length / 7)) * length:
         parts.append(box((u(0.25, 1.4), u(0.15, 1.2), height), (x, 0, 0)))
-    parts += [place(furniture.hanging(rng), (x, 0, 0)) for x in u(-0.45, 0.45, rng.poisson(length * u(0, 0.7))) * length]
+    parts += [
+        place(furniture.hanging(rng), (x, 0, 0)) for x in u(-0.45, 0.45, rng.poisson(length * u(0, 0.7))) * length
+    ]
     return join(parts)

@@ -19,7 +19,9 @@ class Scanner:
         normals = np.cross(mesh[:, 1] - mesh[:, 0], mesh[:, 2] - mesh[:, 0])
         self.normals = normals / (np.linalg.norm(normals, axis=-1, keepdims=True) + 1e-30)
 
-    def depth_view(self, eye: np.ndarray, yaw: float, pitch: float, field: float, far: float, noise: float, columns: int = 150) -> np.ndarray:
+    def depth_view(
+        self, eye: np.ndarray, yaw: float, pitch: float, field: float, far: float, noise: float, columns: int = 150
+    ) -> np.ndarray:
         """One 4:3 frame. ``field`` is its width in radians, and the ``noise`` at 1 m grows with the square of depth."""
         half = np.tan(field / 2)
         y, z = np.meshgrid(np.linspace(-half, half, columns), np.linspace(-half, half, columns * 3 // 4) * 0.75)
@@ -31,7 +33,9 @@ class Scanner:
         distances = distances[kept] + noise * distances[kept] ** 2 * self.rng.standard_normal(kept.sum())
         return eye + directions[kept] * distances[:, None]
 
-    def fused_views(self, eye: np.ndarray, yaw: float, pitch: float, field: float, far: float, spacing: float) -> np.ndarray:
+    def fused_views(
+        self, eye: np.ndarray, yaw: float, pitch: float, field: float, far: float, spacing: float
+    ) -> np.ndarray:
         """A short hand-held sweep, fused: evenly spaced, with round edges, gentle bends and holes."""
         rng, u = self.rng, self.rng.uniform
         sweep, drift, noise = rng.normal(0, (0.3, 0.15)), rng.normal(0, (0.15, 0.15, 0.05)), u(0.0003, 0.002)
@@ -51,12 +55,18 @@ class Scanner:
         points = points + rays * (bend * np.sqrt(distances / 2))[:, None]
         return points[waves(rng, points, u(0.3, 1.2), 8) < u(1.2, 3)]
 
-    def sweep(self, eye: np.ndarray, low: float, high: float, rings: int, columns: int, far: float, noise: float) -> np.ndarray:
+    def sweep(
+        self, eye: np.ndarray, low: float, high: float, rings: int, columns: int, far: float, noise: float
+    ) -> np.ndarray:
         """A full turn of ``rings`` beams between two elevations: a spinning lidar, or with many rings a laser scanner."""
         rng = self.rng
-        azimuth, elevation = np.meshgrid(np.linspace(0, 2 * np.pi, columns, endpoint=False), np.linspace(low, high, rings))
+        azimuth, elevation = np.meshgrid(
+            np.linspace(0, 2 * np.pi, columns, endpoint=False), np.linspace(low, high, rings)
+        )
         azimuth, elevation = azimuth.ravel() + rng.uniform(0, 1), elevation.ravel()
-        directions = np.column_stack([np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)])
+        directions = np.column_stack(
+            [np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)]
+        )
         directions = directions @ Rotation.from_rotvec(rng.normal(0, 0.025, 3)).as_matrix().T
         distances = self._ranges(eye, directions, grazing=rng.uniform(0.01, 0.08))
         kept = (distances < far) & (rng.random(len(distances)) > rng.uniform(0, 0.15))

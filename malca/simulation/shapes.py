@@ -18,7 +18,9 @@ def place(mesh: Mesh, at: Triple = (0, 0, 0), yaw: float = 0.0, tilt: float = 0.
     """Tilt about x, turn about z, and move."""
     if yaw or tilt:
         c, s, ct, st = np.cos(yaw), np.sin(yaw), np.cos(tilt), np.sin(tilt)
-        mesh = (mesh.reshape(-1, 3) @ np.array([[c, s, 0], [-s * ct, c * ct, st], [s * st, -c * st, ct]])).reshape(mesh.shape)
+        mesh = (mesh.reshape(-1, 3) @ np.array([[c, s, 0], [-s * ct, c * ct, st], [s * st, -c * st, ct]])).reshape(
+            mesh.shape
+        )
     return mesh + at
 
 
@@ -63,7 +65,9 @@ def cylinder(radius: float, height: float, at: Triple = (0, 0, 0), yaw: float = 
 
 @cache
 def _sphere(rings: int) -> np.ndarray:
-    latitude, longitude = np.meshgrid(np.linspace(-0.5, 0.5, rings + 1) * np.pi, np.linspace(0, 2 * np.pi, 2 * rings + 1))
+    latitude, longitude = np.meshgrid(
+        np.linspace(-0.5, 0.5, rings + 1) * np.pi, np.linspace(0, 2 * np.pi, 2 * rings + 1)
+    )
     return np.stack([np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)], -1)
 
 

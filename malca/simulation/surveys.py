@@ -1,12 +1,15 @@
 """Several overlapping scans of one random scene."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, permutations
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
+from malca.geometry.transforms import transform
+from malca.ops.neighbors import NeighborIndex
 from malca.posed import PosedScan
 from malca.simulation.objects import make_object
 from malca.simulation.outdoors import make_outdoors
@@ -16,6 +19,7 @@ from malca.simulation.sensors import Scanner, thin
 # The points in the scene's frame, and the sensor's position if there was just one.
 Shots = Iterator[tuple[np.ndarray, np.ndarray | None]]
 _LEAST_POINTS = 2500
+_UNSEEN_STREAM = 99
 
 
 def simulate_survey(rng: Generator, kind: str | None = None, count: int = 8) -> list[PosedScan]:
@@ -25,6 +29,22 @@ def simulate_survey(rng: Generator, kind: str | None = None, count: int = 8) -> 
         usable = (shot for shot in islice(KINDS[kind][0](rng), 3 * count) if len(shot[0]) >= _LEAST_POINTS)
         if len(shots := list(islice(usable, count))) == count:
             return [_in_own_frame(rng, *shot) for shot in shots]
+
+
+def simulate_pair(seed: int = 0, kind: str = "room", overlap: float = 0.5) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Two scans ``(N, 3)`` that overlap by about that share, and the 4x4 that moves the first onto the second.
+
+    Training draws from other random streams, so no seed gives a scene that the shipped weights have seen.
+    """
+    scans = simulate_survey(np.random.default_rng([seed, _UNSEEN_STREAM]), kind)
+    source, target = min(permutations(scans, 2), key=lambda pair: abs(_overlap(*pair) - overlap))
+    return source.points, target.points, source.transform_to(target)
+
+
+def _overlap(source: PosedScan, target: PosedScan) -> float:
+    moved = transform(torch.from_numpy(source.transform_to(target)), torch.from_numpy(source.points[::50]))
+    others = torch.from_numpy(target.points[::4])
+    return float((NeighborIndex(others).query(moved, 1, float(others.std(0).norm()) / 20)[1] >= 0).float().mean())
 
 
 def _in_own_frame(rng: Generator, points: np.ndarray, eye: np.ndarray | None) -> PosedScan:
@@ -55,7 +75,9 @@ def _room_by_depth_camera(rng: Generator) -> Shots:
 def _hall_by_laser(rng: Generator) -> Shots:
     u, room = rng.uniform, make_room(rng, rng.uniform(1, 3))
     scanner = Scanner(rng, room.mesh)
-    rings, low, high = (130, -u(0.6, 1.1), 1.4) if rng.random() < 0.7 else (int(rng.choice([32, 64])), -u(0.3, 0.7), u(0.2, 0.7))
+    rings, low, high = (
+        (130, -u(0.6, 1.1), 1.4) if rng.random() < 0.7 else (int(rng.choice([32, 64])), -u(0.3, 0.7), u(0.2, 0.7))
+    )
     while True:
         eye = room.free_spot(rng, u(0.7, 1.7))
         points = scanner.sweep(eye, low, high, rings, 50_000 // rings, 30, u(0.001, 0.015))
@@ -66,7 +88,14 @@ def _hall_by_laser(rng: Generator) -> Shots:
 
 def _outdoors_by_lidar(rng: Generator) -> Shots:
     u, scanner = rng.uniform, Scanner(rng, make_outdoors(rng))
-    models = (16, -0.26, 0.26), (32, -0.53, 0.19), (32, -0.19, 0.53), (64, -0.43, 0.04), (64, -0.39, 0.39), (140, -0.7, 1.0)
+    models = (
+        (16, -0.26, 0.26),
+        (32, -0.53, 0.19),
+        (32, -0.19, 0.53),
+        (64, -0.43, 0.04),
+        (64, -0.39, 0.39),
+        (140, -0.7, 1.0),
+    )
     rings, low, high = models[rng.integers(len(models))]
     far, height, stretch = u(18, 80), u(0.9, 2.1), u(0.1, 0.35)
     while True:

@@ -15,6 +15,7 @@ from malca.frame import normalize, pose_to_working
 from malca.geometry.pyramid import Pyramid, seen_from
 from malca.geometry.scale import shared_voxel_size, voxel_size_for
 from malca.geometry.transforms import transform
+from malca.network import PairBatch
 from malca.nn.kpfcn import KPFCN
 from malca.ops.neighbors import NeighborIndex
 from malca.posed import PosedScan
@@ -24,14 +25,6 @@ SurveySource = Callable[[Generator], list[PosedScan]]
 _LEAST_OVERLAP = 0.08
 _USES_PER_SURVEY = 5
 _SURVEYS_IN_USE = 200
-
-
-class Batch(NamedTuple):
-    """Several pairs share few scans, so that a pass of the backbone serves more than one pair."""
-
-    pyramids: list[Pyramid]
-    pairs: list[tuple[int, int]]  # source and target, as places in ``pyramids``
-    poses: Tensor  # (pairs, 4, 4), in voxels
 
 
 class _Survey(NamedTuple):
@@ -49,22 +42,30 @@ def draw_survey(sources: Sequence[tuple[SurveySource, float]], rng: Generator) -
 class BatchStream:
     """Draws from a sliding window of surveys: making one costs more than a step, so each is used a few times."""
 
-    def __init__(self, sources: Sequence[tuple[SurveySource, float]], backbone: KPFCN, points: int, pairs: int, seed: int) -> None:
+    def __init__(
+        self, sources: Sequence[tuple[SurveySource, float]], backbone: KPFCN, points: int, pairs: int, seed: int
+    ) -> None:
         self.sources, self.backbone, self.points, self.pairs, self.seed = sources, backbone, points, pairs, seed
         self._survey = lru_cache(int(1.5 * _SURVEYS_IN_USE))(self._make_survey)
 
-    def __getitem__(self, step: int) -> Batch:
+    def __getitem__(self, step: int) -> tuple[PairBatch, Tensor]:
+        """A batch and its true poses ``(pairs, 4, 4)``, in voxels."""
         rng = np.random.default_rng([self.seed, 0, step])
-        survey = self._survey(step // _USES_PER_SURVEY + int(rng.integers(min(_SURVEYS_IN_USE, 1 + step // _USES_PER_SURVEY + 20))))
+        survey = self._survey(
+            step // _USES_PER_SURVEY + int(rng.integers(min(_SURVEYS_IN_USE, 1 + step // _USES_PER_SURVEY + 20)))
+        )
         pairs = self._choose_pairs(rng, survey.overlaps)
         scans = sorted({scan for pair in pairs for scan in pair})
         # The weights must serve scans with a known sensor position, without one, and one of each.
         known = rng.random(len(scans)) < rng.choice([0, 0.5, 1], p=[0.3, 0.2, 0.5])
-        return Batch(
-            [seen_from(survey.pyramids[i], survey.viewpoints[i] if told else None) for i, told in zip(scans, known, strict=True)],
+        batch = PairBatch(
+            [
+                seen_from(survey.pyramids[i], survey.viewpoints[i] if told else None)
+                for i, told in zip(scans, known, strict=True)
+            ],
             [(scans.index(source), scans.index(target)) for source, target in pairs],
-            torch.stack([survey.poses[pair] for pair in pairs]),
         )
+        return batch, torch.stack([survey.poses[pair] for pair in pairs])
 
     def _choose_pairs(self, rng: Generator, overlaps: dict[tuple[int, int], float]) -> list[tuple[int, int]]:
         """Pairs among at most as many scans (two for one pair), with a leaning to low overlap."""
@@ -89,11 +90,15 @@ class BatchStream:
 
     def _prepare(self, rng: Generator, scans: list[PosedScan]) -> _Survey:
         clouds = [torch.from_numpy(scan.points) for scan in scans]
-        voxel_size = shared_voxel_size([voxel_size_for(cloud, self.points) for cloud in clouds]) * rng.lognormal(0.05, 0.13)
+        voxel_size = shared_voxel_size([voxel_size_for(cloud, self.points) for cloud in clouds]) * rng.lognormal(
+            0.05, 0.13
+        )
         clouds, frames = zip(*(normalize(cloud, voxel_size) for cloud in clouds), strict=True)  # type: ignore[assignment]
         pyramids = [self.backbone.build_pyramid(cloud) for cloud in clouds]
         viewpoints = [
-            None if scan.viewpoint is None else frame.to_working(torch.from_numpy(scan.viewpoint)) + torch.from_numpy(rng.normal(0, 2, 3)).float()
+            None
+            if scan.viewpoint is None
+            else frame.to_working(torch.from_numpy(scan.viewpoint)) + torch.from_numpy(rng.normal(0, 2, 3)).float()
             for scan, frame in zip(scans, frames, strict=True)
         ]
         indexes = [NeighborIndex(pyramid[0].points) for pyramid in pyramids]
@@ -110,4 +115,6 @@ class BatchStream:
 def _turned(rng: Generator, scan: PosedScan) -> PosedScan:
     turn = np.eye(4)
     turn[:3, :3] = Rotation.random(rng=rng).as_matrix()
-    return PosedScan(scan.points @ turn[:3, :3], scan.pose @ turn, None if scan.viewpoint is None else scan.viewpoint @ turn[:3, :3])
+    return PosedScan(
+        scan.points @ turn[:3, :3], scan.pose @ turn, None if scan.viewpoint is None else scan.viewpoint @ turn[:3, :3]
+    )

@@ -24,14 +24,18 @@ _WARMUP_STEPS, _DECAY_SHARE, _MCA_DROPOUT, _SAVE_EVERY = 100, 0.6, 0.1, 250
 @dataclass(frozen=True)
 class Recipe:
     steps: int
+    backbone_steps: int = 0  # the first steps, which leave the MCA layers out and so cost a third less
+    scorer_surveys: int = 500  # on which the verifier and the viewpoint finder are fitted
     pairs: int = 4  # in a step
-    learning_rate: float = 3e-3
+    learning_rate: float = 4e-3
     weight_decay: float = 0.05
     bfloat16: bool = False  # about twice as fast on a CPU with AVX-512 BF16 or AMX, slower on others
     seed: int = 0
 
 
-def train_network(network: Network, config: Config, sources: Sequence[tuple[SurveySource, float]], recipe: Recipe, state_path: Path) -> int:
+def train_network(
+    network: Network, config: Config, sources: Sequence[tuple[SurveySource, float]], recipe: Recipe, state_path: Path
+) -> int:
     """Train in place, going on from ``state_path`` if that exists. Returns how many steps were skipped as not finite."""
     optimizers = _make_optimizers(network, recipe)
     first, skipped = _restore(state_path, network, optimizers) if state_path.exists() else (0, 0)
@@ -39,14 +43,12 @@ def train_network(network: Network, config: Config, sources: Sequence[tuple[Surv
     progress = trange(first, recipe.steps, initial=first, total=recipe.steps, unit="step", disable=None)
     history = []
     for step in progress:
-        batch = batches[step]
+        batch, poses = batches[step]
         generator = torch.Generator().manual_seed(recipe.seed << 32 | step)
-        precision = torch.autocast("cpu", enabled=recipe.bfloat16)
-        with precision:
-            encodings = network.encode(batch.pyramids)
-            sources_, targets = ([encodings[pair[side]] for pair in batch.pairs] for side in (0, 1))
-            features = network.interact(sources_, targets, mca=bool(torch.rand((), generator=generator) > _MCA_DROPOUT))
-        loss = matching_loss(network, batch, features, generator)
+        mca = step >= recipe.backbone_steps and bool(torch.rand((), generator=generator) > _MCA_DROPOUT)
+        with torch.autocast("cpu", enabled=recipe.bfloat16):
+            features = network.features(batch, mca=mca)
+        loss = matching_loss(network, batch, poses, features, generator)
         network.zero_grad()
         (loss.matching + loss.overlap).backward()
         if nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True).isfinite():
@@ -60,7 +62,9 @@ def train_network(network: Network, config: Config, sources: Sequence[tuple[Surv
             skipped += 1
         if (step + 1) % _SAVE_EVERY == 0 or step + 1 == recipe.steps:
             _save(state_path, network, optimizers, step + 1, skipped)
-            _LOG.info("step %d: matching %.3f, overlap %.3f, accuracy %.3f", step + 1, *np.reshape(history, (-1, 3)).mean(0))
+            _LOG.info(
+                "step %d: matching %.3f, overlap %.3f, accuracy %.3f", step + 1, *np.reshape(history, (-1, 3)).mean(0)
+            )
             history.clear()
     return skipped
 
@@ -75,7 +79,12 @@ def _make_optimizers(network: Network, recipe: Recipe) -> list[torch.optim.Optim
 
 
 def _save(path: Path, network: Network, optimizers: list[torch.optim.Optimizer], step: int, skipped: int) -> None:
-    state = {"network": network.state_dict(), "optimizers": [o.state_dict() for o in optimizers], "step": step, "skipped": skipped}
+    state = {
+        "network": network.state_dict(),
+        "optimizers": [o.state_dict() for o in optimizers],
+        "step": step,
+        "skipped": skipped,
+    }
     with atomic_write(path) as temporary:
         torch.save(state, temporary)
 

@@ -7,9 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca.geometry.transforms import transform
-from malca.network import Network
+from malca.network import Network, PairBatch
 from malca.ops.neighbors import NeighborIndex
-from malca.training.examples import Batch
 
 # In cells of the matching level.
 _PARTNER_RADIUS, _PARTNER_SPREAD = 0.8, 0.6
@@ -22,10 +21,16 @@ class Loss(NamedTuple):
     accuracy: Tensor  # the mean probability that an overlapping point gives to its true partners
 
 
-def matching_loss(network: Network, batch: Batch, features: tuple[list[Tensor], list[Tensor]], generator: torch.Generator) -> Loss:
+def matching_loss(
+    network: Network,
+    batch: PairBatch,
+    poses: Tensor,
+    features: tuple[list[Tensor], list[Tensor]],
+    generator: torch.Generator,
+) -> Loss:
     """InfoNCE in both directions on a sample of the overlap, and cross-entropy on which points overlap."""
     matcher, cell, terms = network.matcher, 2.0**network.level, []
-    for pair, pose, *sides in zip(batch.pairs, batch.poses, *features, strict=True):
+    for pair, pose, *sides in zip(batch.pairs, poses, *features, strict=True):
         points = [batch.pyramids[scan][network.level].points for scan in pair]
         vectors = [matcher.embed(side[None].float(), at[None])[0] for side, at in zip(sides, points, strict=True)]
         aligned = transform(pose, points[0]) / cell, points[1] / cell
@@ -35,7 +40,9 @@ def matching_loss(network: Network, batch: Batch, features: tuple[list[Tensor], 
     return Loss(*torch.stack(terms).mean(0))
 
 
-def _one_way(own: Tensor, other: Tensor, logits: Tensor, own_points: Tensor, other_points: Tensor, generator: torch.Generator) -> Tensor:
+def _one_way(
+    own: Tensor, other: Tensor, logits: Tensor, own_points: Tensor, other_points: Tensor, generator: torch.Generator
+) -> Tensor:
     distances, partners = NeighborIndex(other_points).query(own_points, _PARTNERS, 2 * _PARTNER_RADIUS)
     overlaps = distances[:, 0] < _PARTNER_RADIUS
     anchors = overlaps.nonzero()[:, 0]

@@ -1,0 +1,28 @@
+"""The ``malca`` command. A subcommand imports torch only when it runs, so that ``--help`` answers at once."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+from malca import __version__
+from malca.cli import demo, evaluate, register, train
+from malca.cli.common import BAD_INPUT, tell
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="malca", description="Align point clouds.")
+    parser.add_argument("--version", action="version", version=f"malca {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for name, module in {"register": register, "demo": demo, "evaluate": evaluate, "train": train}.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+        try:
+            return options.run(options)
+        except (ImportError, OSError, ValueError) as error:
+            print(f"malca: error: {error}", file=sys.stderr)
+            return BAD_INPUT

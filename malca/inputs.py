@@ -1,0 +1,109 @@
+"""From whatever a user calls a point cloud to finite points."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from malca.geometry.scale import sample_rows
+from malca.io import PointCloud, read_points
+
+MIN_POINTS, MAX_POINTS = 10, 500_000_000
+
+
+class CleanCloud(NamedTuple):
+    points: Tensor  # (N, 3), float32 or float64, on the CPU; may share the caller's memory
+    viewpoint: np.ndarray | None  # as a file stated it
+    dropped: int
+
+
+def clean_cloud(cloud: Any, name: str) -> CleanCloud:
+    """Drop rows that are not finite, and the piles of zeros that sensors write for missing returns."""
+    if isinstance(cloud, str | os.PathLike):
+        cloud, name = read_points(cloud), f"{name} ({cloud})"
+    points = as_points(cloud, name)
+    x, y, z = points.T
+    usable = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
+    zeros = (x == 0) & (y == 0) & (z == 0)
+    if np.count_nonzero(zeros) > 1:
+        usable &= ~zeros
+    dropped = len(points) - int(np.count_nonzero(usable))
+    kept = torch.from_numpy(points[usable] if dropped else np.require(points, requirements="CW"))
+    # The sample settles it for all but degenerate clouds.
+    if (
+        _count_distinct(sample_rows(kept, 4 * MIN_POINTS)) < MIN_POINTS
+        and (count := _count_distinct(kept)) < MIN_POINTS
+    ):
+        raise ValueError(
+            f"{name} has {count} distinct usable points among its {len(points)} rows; registration needs at least {MIN_POINTS}"
+        )
+    return CleanCloud(kept, cloud.viewpoint if isinstance(cloud, PointCloud) else None, dropped)
+
+
+def as_points(cloud: Any, name: str) -> np.ndarray:
+    """``(N, 3)`` float32 or float64 from an array, a tensor, a list, or an Open3D or trimesh object."""
+    if hasattr(cloud, "point") and hasattr(cloud.point, "positions"):
+        cloud = cloud.point.positions.cpu().numpy()
+    cloud = getattr(cloud, "points", getattr(cloud, "vertices", cloud))
+    shape = getattr(cloud, "shape", ())
+    if len(shape) and shape[0] > MAX_POINTS:
+        raise ValueError(f"{name} has {shape[0]:,} points; the limit is {MAX_POINTS:,}")
+    if isinstance(cloud, np.ma.MaskedArray):
+        cloud = cloud.astype(float).filled(np.nan)
+    try:
+        points = as_numpy(cloud)
+    except ValueError as error:
+        raise ValueError(f"{name} must be points of shape (N, 3): {error}") from error
+    if points.shape == (0,):
+        points = points.reshape(0, 3)
+    if points.ndim == 0:
+        raise TypeError(f"{name} must be points of shape (N, 3), a point cloud or a path, got {type(cloud).__name__}")
+    if points.ndim != 2 or points.shape[1] != 3:
+        raise ValueError(f"{name} must have shape (N, 3), got {points.shape}")
+    if points.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must hold real numbers, got {points.dtype}")
+    return points.astype(np.float32 if np.can_cast(points.dtype, np.float32) else np.float64, copy=False)
+
+
+def as_numpy(values: Any) -> np.ndarray:
+    if isinstance(values, Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asarray(values)
+
+
+def as_position(position: Any, name: str) -> Tensor:
+    array = as_numpy(position).astype(float)
+    if array.shape != (3,) or not np.isfinite(array).all():
+        raise ValueError(f"{name} must be three finite coordinates, got {position!r}")
+    return torch.from_numpy(array)
+
+
+def as_pose(pose: Any, name: str) -> Tensor:
+    array = as_numpy(pose).astype(float)
+    if array.shape != (4, 4):
+        raise ValueError(f"{name} must have shape (4, 4), got {array.shape}")
+    rotation = array[:3, :3]
+    rigid = (
+        np.isfinite(array).all()
+        and np.allclose(rotation @ rotation.T, np.eye(3), atol=0.02)
+        and np.linalg.det(rotation) > 0
+    )
+    if not rigid or not np.allclose(array[3], [0, 0, 0, 1]):
+        raise ValueError(f"{name} must be a rotation and a translation above the row 0 0 0 1, got\n{array}")
+    return torch.from_numpy(array)
+
+
+def as_length(length: float | None, name: str) -> float | None:
+    if length is not None and not 0 < length < np.inf:
+        raise ValueError(f"{name} must be a positive number, got {length}")
+    return None if length is None else float(length)
+
+
+def _count_distinct(points: Tensor) -> int:
+    """Up to `MIN_POINTS`."""
+    count = 0
+    while len(points) and count < MIN_POINTS:
+        points, count = points[(points != points[0]).any(1)], count + 1
+    return count

@@ -1,0 +1,1 @@
+"""Growing and screening matches, with no learned part."""

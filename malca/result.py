@@ -1,0 +1,74 @@
+"""What `MaLCARegistrar.register` returns. Everything is NumPy, in the caller's frames and units."""
+
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from malca.inputs import as_points
+
+
+@dataclass(frozen=True, eq=False)
+class PointMatches:
+    """Matched places ``(K, 3)`` in each cloud, and scores ``(K,)``. A place is the centroid of a few of the caller's points."""
+
+    source_points: np.ndarray
+    target_points: np.ndarray
+    scores: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    """The pose, with ``target ≈ R @ source + t``, and how far to trust it.
+
+    Attributes:
+        transform: 4x4 float64. It is the best pose found, also when ``success`` is False.
+        success: whether the pose can be relied on.
+        confidence: the estimated chance that it is right.
+        reason: the verdict in plain words.
+        rival_confidence: the estimated chance that one of the other candidate poses is right instead.
+        overlap: the larger of the shares of each cloud that lie on the other.
+        residual: the root mean square distance from the overlapping points to the other surface; NaN without overlap.
+        voxel_size: the length from which all others were derived.
+        dropped: how many rows of the source and of the target were not finite, or were piles of zeros.
+        matches: feature matches after rematching; never ICP's nearest points.
+        initial_matches: the matcher's own, before rematching.
+        previews: the source and the target, thinned to the voxel size.
+    """
+
+    transform: np.ndarray
+    success: bool
+    confidence: float
+    reason: str
+    rival_confidence: float
+    overlap: float
+    residual: float
+    voxel_size: float
+    dropped: tuple[int, int]
+    matches: PointMatches = field(repr=False)
+    initial_matches: PointMatches = field(repr=False)
+    previews: tuple[np.ndarray, np.ndarray] = field(repr=False)
+
+    @property
+    def inverse(self) -> np.ndarray:
+        """The 4x4 that moves the target onto the source."""
+        return np.linalg.inv(self.transform)
+
+    def warp(self, points: Any) -> Any:
+        """Move ``(N, 3)`` points from the source's frame to the target's, in float64. A tensor gives a tensor."""
+        if isinstance(points, Tensor):
+            matrix = points.double().new_tensor(self.transform)
+            return points.double() @ matrix[:3, :3].T + matrix[:3, 3]
+        with np.errstate(invalid="ignore"):
+            return as_points(points, "points") @ self.transform[:3, :3].T + self.transform[:3, 3]
+
+    def plot(self, path: str | PathLike[str] | None = None) -> Any:
+        """A matplotlib figure of the clouds before and after, the matches and the residuals; saved if ``path`` is given."""
+        from malca.plotting import plot_registration
+
+        return plot_registration(self, path)

@@ -1,0 +1,1 @@
+"""From matches to one rigid pose: hypotheses, verification and refinement. Lengths are in voxels."""

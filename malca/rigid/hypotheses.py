@@ -1,0 +1,86 @@
+"""A fixed number of candidate poses from matches of which few may be right."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from malca._padding import gather
+from malca.geometry.procrustes import fit_from_moments, weighted_svd
+from malca.ops.compatibility import second_order_counts
+
+INLIER_RADIUS = 2.2
+_LENGTH_TOLERANCE, _NORMAL_TOLERANCE = 1.6, 0.6
+_PARTNERS = 20
+
+
+class MatchSet:
+    """Matches as positions and normals ``(K, 6)``, the most confident first, arranged for scoring many poses at once.
+
+    A squared residual is linear in 17 products of the two ends, and so are a fit's moments, so either is one matrix
+    product for all poses.
+    """
+
+    def __init__(self, source: Tensor, target: Tensor, weights: Tensor, signed: bool) -> None:
+        self.source, self.target, self.weights, self.signed = source, target, weights, signed
+        p, q = source[:, :3], target[:, :3]
+        squares = (p.square() + q.square()).sum(1, keepdim=True)
+        self._products = torch.cat(
+            [(q[:, :, None] * p[:, None]).flatten(1), p, q, torch.ones_like(squares), squares], 1
+        )
+
+    def inliers(self, poses: Tensor, radius: float = INLIER_RADIUS) -> Tensor:
+        """``(H, K)``: 1 for an exact match under the pose, falling to 0 at ``radius``."""
+        rotation, t = poses[:, :3, :3], poses[:, :3, 3]
+        length = t.square().sum(1, keepdim=True)
+        factors = [
+            -2 * rotation.flatten(1),
+            2 * (rotation * t[..., None]).sum(1),
+            -2 * t,
+            length - radius**2,
+            torch.ones_like(length),
+        ]
+        return ((torch.cat(factors, 1) / -(radius**2)) @ self._products.T).clamp_(min=0)
+
+    def refit(self, poses: Tensor, radius: float) -> Tensor:
+        sums = self.inliers(poses, radius) @ (self._products * self.weights[:, None])
+        moments = sums / sums[:, 15:16].clamp(min=1e-9)
+        p, q = moments[:, 9:12], moments[:, 12:15]
+        fit = fit_from_moments(moments[:, :9].view(-1, 3, 3) - q[:, :, None] * p[:, None], p, q)
+        return torch.where(fit.valid[:, None, None], fit.matrix, poses)
+
+
+def propose_poses(matches: MatchSet, seeds: int) -> tuple[Tensor, Tensor]:
+    """Poses ``(H, 4, 4)`` and their support ``(H,)``. Each seed is fitted with its best second-order partners."""
+    count = len(matches.source)
+    # Denser among the confident matches, but reaching the last: confidence is no guide in a repetitive scene.
+    share = torch.linspace(0, 1, min(seeds, count), device=matches.source.device)
+    rows = (torch.arange(len(share), device=share.device) + share**3 * (count - len(share))).long()
+    counts = second_order_counts(
+        matches.source, matches.target, rows, count, _LENGTH_TOLERANCE, _NORMAL_TOLERANCE, matches.signed
+    )
+    weights, partners = counts.topk(min(_PARTNERS, count), sorted=False)
+    poses = weighted_svd(
+        gather(matches.source[:, :3], partners), gather(matches.target[:, :3], partners), weights
+    ).matrix
+    for radius in (1.5 * INLIER_RADIUS, INLIER_RADIUS):
+        poses = matches.refit(poses, radius)
+    return poses, matches.inliers(poses) @ matches.weights
+
+
+def pose_distances(poses: Tensor, others: Tensor, points: Tensor) -> Tensor:
+    """``(H, G)``: the root mean square distance between where two poses put ``points``."""
+    homogeneous = F.pad(points, (0, 1), value=1)
+    spread, axes = torch.linalg.eigh(homogeneous.T @ homogeneous / len(points))
+    root = axes * spread.clamp(min=0).sqrt()
+    return torch.cdist((poses[:, :3] @ root).flatten(1), (others[:, :3] @ root).flatten(1))
+
+
+def distinct_poses(poses: Tensor, scores: Tensor, points: Tensor, count: int, separation: float) -> Tensor:
+    """The rows of the best ``count`` poses that move ``points`` at least ``separation`` apart."""
+    order = scores.argsort(descending=True, stable=True)
+    apart = (pose_distances(poses[order], poses[order], points) >= separation).cpu().numpy()
+    kept, free = [0], apart[0].copy()
+    while len(kept) < count and free.any():
+        kept.append(int(free.argmax()))
+        free &= apart[kept[-1]]
+    return order[kept]

@@ -1,0 +1,39 @@
+"""One cloud, ready for matching at one voxel size."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from malca.frame import Frame
+from malca.geometry.pyramid import Level
+from malca.network import Encoding
+from malca.ops.neighbors import NeighborIndex
+from malca.rigid.free_space import FreeSpace
+from malca.rigid.refinement import Surface
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Everything is in the working frame."""
+
+    frame: Frame
+    points: Tensor  # pooled at half a voxel
+    encoding: Encoding
+    level: Level  # at which features are matched
+    viewpoint: Tensor | None
+    viewpoint_is_exact: bool
+
+    @cached_property
+    def surface(self) -> Surface:
+        finest = self.encoding.pyramid[0]
+        return Surface(NeighborIndex(finest.points), finest.normals)
+
+    @cached_property
+    def nearest_feature(self) -> Tensor:
+        """For each point of the surface, the nearest point of the matching level."""
+        return NeighborIndex(self.level.points).query(self.surface.index.points)[1][:, 0]
+
+    @cached_property
+    def free_space(self) -> FreeSpace | None:
+        return None if self.viewpoint is None else FreeSpace(self.points, self.viewpoint)

@@ -1,0 +1,101 @@
+"""The search for the pose. It spends effort by need: an easy pair stops early, a doubtful one is looked at again."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from malca.frame import pose_to_caller, pose_to_working
+from malca.nn.scorer import Scorer
+from malca.rigid.hypotheses import distinct_poses, pose_distances
+from malca.rigid.pairing import SAME_POSE, Effort, Pairing
+from malca.rigid.viewpoint import ViewpointRule
+
+_CARRIED = 5
+
+
+class Attempt(NamedTuple):
+    scale: float  # times the voxel size
+    viewpoints: ViewpointRule
+    effort: Effort
+    enough: float  # the confidence at which the search ends
+
+
+QUICK, THOROUGH = Effort(matches=800, seeds=64, finalists=4), Effort(matches=2000, seeds=500, finalists=24)
+ATTEMPTS = (
+    Attempt(1.0, "origin", QUICK, 0.99),
+    Attempt(1.0, "origin", THOROUGH, 0.95),
+    Attempt(0.75, "best", THOROUGH, 0.9),
+    Attempt(1.3, "best", THOROUGH, 0.85),
+    Attempt(0.9, "none", THOROUGH, 0.0),
+)
+
+
+class Guess(NamedTuple):
+    """A pose in the caller's frames that is believed beforehand, by these log odds."""
+
+    pose: Tensor
+    belief: float
+
+
+class Choice(NamedTuple):
+    pairing: Pairing  # the first, in whose working frames the pose is
+    pose: Tensor
+    confidence: float
+    rival: float  # the chance that another of the candidates is the right one
+
+
+def search_pose(
+    pair_at: Callable[[float, ViewpointRule], Pairing],
+    verifier: Scorer,
+    guesses: Sequence[Guess],
+    attempts: Sequence[Attempt] = ATTEMPTS,
+) -> Choice:
+    """Each attempt adds candidates. The leading ones are judged by every pairing so far, and the verdicts averaged."""
+    pairings: dict[tuple[float, ViewpointRule], Pairing] = {}
+    first = pairings[attempts[0][:2]] = pair_at(*attempts[0][:2])
+    points = first.source.level.points
+    believed = torch.stack([pose_to_working(guess.pose, first.source.frame, first.target.frame) for guess in guesses])
+    beliefs = believed.new_tensor([guess.belief for guess in guesses])
+
+    def priors(poses: Tensor) -> Tensor:
+        return ((pose_distances(poses, believed, points) < 2 * SAME_POSE) * beliefs).amax(1)
+
+    def leading(poses: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        rows = distinct_poses(poses, logits + priors(poses), points, _CARRIED, SAME_POSE)
+        return poses[rows], logits[rows]
+
+    def judge(pairing: Pairing, poses: Tensor) -> Tensor:
+        return verifier(pairing.evidence(_carry(poses, first, pairing)))
+
+    leaders = believed[:0]
+    for attempt in attempts:
+        if attempt[:2] not in pairings:
+            pairings[attempt[:2]] = pair_at(*attempt[:2])
+        pairing = pairings[attempt[:2]]
+        given = _carry(torch.cat([believed, leaders[:2]]), first, pairing)
+        poses = _carry(pairing.propose(attempt.effort, given), pairing, first)
+        poses, logits = leading(poses, judge(pairing, poses))
+        if len(pairings) > 1:
+            poses = torch.cat([poses, leaders])
+            logits = torch.stack([judge(each, poses) for each in pairings.values()]).mean(0)
+        leaders, logits = leading(poses, logits)
+        prior = priors(leaders)
+        chances = chances_of(logits + prior - prior[0])
+        if chances[0] >= attempt.enough:
+            break
+    return Choice(first, leaders[0], float(chances[0]), float(chances[1:].sum()))
+
+
+def chances_of(logits: Tensor) -> Tensor:
+    """Distinct candidates ``(..., H)`` compete with each other and with "none is right", whose logit is 0."""
+    return torch.nn.functional.pad(logits, (0, 1)).softmax(-1)[..., :-1]
+
+
+def _carry(poses: Tensor, old: Pairing, new: Pairing) -> Tensor:
+    if old is new:
+        return poses
+    return pose_to_working(
+        pose_to_caller(poses, old.source.frame, old.target.frame), new.source.frame, new.target.frame
+    )

@@ -1,0 +1,60 @@
+"""Fitting the viewpoint finder."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from tqdm import trange
+
+from malca.frame import normalize
+from malca.geometry.pyramid import Pyramid
+from malca.geometry.scale import voxel_size_for
+from malca.nn.kpfcn import KPFCN
+from malca.rigid.viewpoint import ViewpointFinder, view_statistics
+from malca.training.examples import SurveySource, draw_survey
+from malca.training.scorers import fit_scorer
+
+_NEAR = 0.3  # of the typical range
+
+
+def fit_viewpoint_finder(
+    finder: ViewpointFinder,
+    backbone: KPFCN,
+    points: int,
+    sources: Sequence[tuple[SurveySource, float]],
+    surveys: int,
+    seed: int,
+) -> None:
+    """Learns from the positions that its own search tries, in three rounds, and from the true one."""
+    rng = np.random.default_rng([seed, 2])
+    statistics, labels = [], []
+    for number in trange(surveys, unit="survey", desc="viewpoints", disable=None):
+        for scan in draw_survey(sources, rng)[:4]:
+            cloud = torch.from_numpy(scan.points)
+            viewpoint = None if scan.viewpoint is None else torch.from_numpy(scan.viewpoint)
+            cloud, frame = normalize(cloud, voxel_size_for(cloud, points) * rng.lognormal(0, 0.25))
+            example = _example(
+                finder, backbone.build_pyramid(cloud), None if viewpoint is None else frame.to_working(viewpoint), rng
+            )
+            statistics.append(example[0])
+            labels.append(example[1])
+        if number + 1 in (surveys // 8, surveys // 2, surveys):
+            fit_scorer(
+                finder.scorer, torch.cat(statistics), torch.cat(labels), F.binary_cross_entropy_with_logits, seed
+            )
+
+
+@torch.no_grad()
+def _example(
+    finder: ViewpointFinder, pyramid: Pyramid, viewpoint: Tensor | None, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    tried, chances = finder.search(pyramid)
+    candidates = tried[torch.cat([chances.topk(10).indices, torch.from_numpy(rng.choice(len(tried), 30))])]
+    if viewpoint is None:
+        return view_statistics(pyramid, candidates), torch.zeros(len(candidates))
+    reach = _NEAR * (pyramid[1].points - viewpoint).norm(dim=-1).median()
+    jitter = torch.from_numpy(rng.normal(size=(5, 3))).float() * torch.tensor([0, 0.1, 0.3, 0.6, 1])[:, None]
+    candidates = torch.cat([candidates, viewpoint + reach * jitter])
+    return view_statistics(pyramid, candidates), (-((candidates - viewpoint) / reach).square().sum(-1)).exp()

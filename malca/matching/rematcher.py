@@ -128,10 +128,8 @@ class LocalRematcher(nn.Module):
                     )
                 ]
             pairs = found if len(found) else pairs
-        i, j = pairs.unbind(-1)
-        cosines = (gather(source.features, i) * gather(target.features, j)).sum(-1)
-        scores, order = ((1 + cosines) / 2).clamp(0, 1).sort(descending=True, stable=True)
-        return torch.stack([source.rows[i], target.rows[j]], -1)[order], scores
+        scores, order = ((1 + _cosines(source, target, pairs)) / 2).clamp(0, 1).sort(descending=True, stable=True)
+        return torch.stack([source.rows[pairs[:, 0]], target.rows[pairs[:, 1]]], -1)[order], scores
 
     def _match_regions(self, source: _Cloud, target: _Cloud, seeds: Tensor, size: int) -> Tensor:
         """The distinct corrected matches ``(K, 2)`` of all valid regions."""
@@ -153,5 +151,17 @@ class LocalRematcher(nn.Module):
 
         gaps, nearest = distances(fit.apply(source_region), target_region).min(2)
         keys = source_rows * len(target.points) + target_rows.gather(1, nearest)
-        keys = keys[valid[:, None] & (gaps <= self.tolerance)].unique()
-        return torch.stack([keys // len(target.points), keys % len(target.points)], -1)
+        return _merge(source, target, keys[valid[:, None] & (gaps <= self.tolerance)])
+
+
+def _merge(source: _Cloud, target: _Cloud, keys: Tensor) -> Tensor:
+    """Where regions disagree on a source point's partner, the most votes win, and then the most similar feature."""
+    keys, votes = keys.unique(return_counts=True)
+    pairs = torch.stack([keys // len(target.points), keys % len(target.points)], -1)
+    merit = votes + _cosines(source, target, pairs) / 2
+    best = merit.new_zeros(len(source.points)).scatter_reduce_(0, pairs[:, 0], merit, "amax")
+    return pairs[merit == best[pairs[:, 0]]]
+
+
+def _cosines(source: _Cloud, target: _Cloud, pairs: Tensor) -> Tensor:
+    return (gather(source.features, pairs[:, 0]) * gather(target.features, pairs[:, 1])).sum(-1)

@@ -1,18 +1,16 @@
 """Dual-softmax matching."""
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._padding import mask_or_all, zero_padding
+from malca._padding import gather, mask_or_all, zero_padding
 from malca._shapes import Shapes
 from malca.matches import Matches
+from malca.nn.blockwise import best_partners, log_partitions
 from malca.nn.rotary import rotary_encode, rotary_positions
-
-_BLOCK = 1 << 19  # scores held at once; small enough to stay in cache
 
 
 class DualSoftmaxMatcher(nn.Module):
@@ -118,82 +116,36 @@ class DualSoftmaxMatcher(nn.Module):
         )
         sources = zip(*self._side(source_features, source_points, source_mask), strict=True)
         targets = zip(*self._side(target_features, target_points, target_mask), strict=True)
-        picked = []
-        for (source, source_prior, real_rows), (target, target_prior, real_columns) in zip(
-            sources, targets, strict=True
-        ):
-            rows, columns = real_rows.nonzero()[:, 0], real_columns.nonzero()[:, 0]
-            with torch.autocast(source.device.type, enabled=False):
-                i, j, confidence = self._pick(source[rows], target[columns], source_prior[rows], target_prior[columns])
-            picked.append((torch.stack([rows[i], columns[j]], -1), confidence))
-        return Matches.stack(picked)
+        return Matches.stack(list(map(self._match_pair, sources, targets)))
 
-    def _side(self, features: Tensor, points: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        vectors = self.embed(features, points, mask)
-        return vectors, F.logsigmoid(self.overlap_logits(features, mask).to(vectors.dtype)), mask_or_all(mask, points)
-
-    def _pick(self, source: Tensor, target: Tensor, source_prior: Tensor, target_prior: Tensor) -> tuple[Tensor, ...]:
+    def pick(self, source: Tensor, target: Tensor, row_bias: Tensor, column_bias: Tensor) -> tuple[Tensor, Tensor]:
+        """One pair's matches ``(K, 2)`` and confidences ``(K,)``, from its embedded points and their log priors less
+        their `log_partitions`."""
+        best_column, best_row = best_partners(2 * source, target, row_bias, column_bias)
         rows, columns = (torch.arange(len(side), device=side.device) for side in (source, target))
-        if not len(rows) or not len(columns):
-            return rows[:0], columns[:0], source_prior[:0]
-        row_bias, column_bias = (
-            source_prior - log_partition(source, target),
-            target_prior - log_partition(target, source),
-        )
-        best_column, best_row = _best(source, target, column_bias), _best(target, source, row_bias)
-        mutual = best_row[best_column] == rows
         only_column = best_column[best_row] != columns
         i, j = torch.cat([rows, best_row[only_column]]), torch.cat([best_column, columns[only_column]])
-        confidence = (2 * (source[i] * target[j]).sum(-1) + row_bias[i] + column_bias[j]).clamp(max=0).exp()
+        confidence = (2 * (gather(source, i) * gather(target, j)).sum(-1) + row_bias[i] + column_bias[j]).clamp(max=0).exp()
         passed = confidence >= self.threshold
         if self.mutual:
-            passed &= F.pad(mutual, (0, len(i) - len(rows)))
+            passed &= F.pad(best_row[best_column] == rows, (0, len(i) - len(rows)))
         order = confidence.argsort(descending=True, stable=True)
         passed = passed[order]
         fill = (~passed).cumsum(0) <= self.min_matches - passed.sum()
         kept = order[passed | fill][: self.max_matches]
-        return i[kept], j[kept], confidence[kept]
+        return torch.stack([i, j], -1)[kept], confidence[kept]
 
+    def _side(self, features: Tensor, points: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Vectors, log priors and the mask."""
+        vectors = self.embed(features, points, mask)
+        return vectors, F.logsigmoid(self.overlap_logits(features, mask).to(vectors.dtype)), mask_or_all(mask, points)
 
-def log_partition(own: Tensor, other: Tensor) -> Tensor:
-    """``logsumexp(own @ other.T, 1)``, in linear memory."""
-    return _LogPartition.apply(own, other)
-
-
-def _rows_at_once(other: Tensor) -> int:
-    return max(64, _BLOCK // len(other))
-
-
-@torch.no_grad()
-def _best(own: Tensor, other: Tensor, bias: Tensor) -> Tensor:
-    """For each row of ``own``, the row of ``other`` with the highest confidence."""
-    best = torch.empty(len(own), dtype=torch.long, device=own.device)
-    for block, out in zip(own.split(_rows_at_once(other)), best.split(_rows_at_once(other)), strict=True):
-        out.copy_(torch.addmm(bias, block, other.T, alpha=2).max(1).indices)
-    return best
-
-
-class _LogPartition(torch.autograd.Function):
-    """Works in blocks, which the backward pass computes again instead of keeping."""
-
-    @staticmethod
-    def forward(ctx: Any, own: Tensor, other: Tensor) -> Tensor:
-        totals, step = own.new_empty(len(own)), _rows_at_once(other)
-        for block, out in zip(own.split(step), totals.split(step), strict=True):
-            scores = block @ other.T
-            peak = scores.amax(1, keepdim=True)
-            torch.add(scores.sub_(peak).exp_().sum(1).log_(), peak[:, 0], out=out)
-        ctx.save_for_backward(own, other, totals)
-        return totals
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        own, other, totals = ctx.saved_tensors
-        grad_own, grad_other = torch.empty_like(own), torch.zeros_like(other)
-        parts = (tensor.split(_rows_at_once(other)) for tensor in (own, totals, grad, grad_own))
-        for block, total, weight, out in zip(*parts, strict=True):
-            shares = (block @ other.T - total[:, None]).exp() * weight[:, None]
-            out.copy_(shares @ other)
-            grad_other += shares.T @ block
-        return grad_own, grad_other
+    def _match_pair(self, source: tuple[Tensor, ...], target: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        rows, columns = source[2].nonzero()[:, 0], target[2].nonzero()[:, 0]
+        if not len(rows) or not len(columns):
+            return rows.new_empty(0, 2), source[1][:0]
+        with torch.autocast(rows.device.type, enabled=False):
+            vectors = source[0][rows], target[0][columns]
+            by_row, by_column = log_partitions(*vectors)
+            pairs, confidence = self.pick(*vectors, source[1][rows] - by_row, target[1][columns] - by_column)
+        return torch.stack([rows[pairs[:, 0]], columns[pairs[:, 1]]], -1), confidence

@@ -10,7 +10,6 @@ from torch import Tensor
 from malca._padding import gather
 from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import invert, rotate, transform
-from malca.nn.matcher import log_partition
 from malca.rigid.hypotheses import MatchSet
 from malca.rigid.scan import Scan
 
@@ -28,11 +27,11 @@ class Side(NamedTuple):
     baseline: Tensor  # the log of a probe's mean affinity to the other cloud
 
     @classmethod
-    def of(cls, scan: Scan, vectors: Tensor, overlap_logits: Tensor, other_vectors: Tensor) -> "Side":
+    def of(cls, scan: Scan, vectors: Tensor, overlap_logits: Tensor, log_partition: Tensor, other_size: int) -> "Side":
         # A map keeps the density of probes that a scan of its partner's size would have.
-        count = int(_PROBES * max(1, math.sqrt(len(vectors) / len(other_vectors))))
+        count = int(_PROBES * max(1, math.sqrt(len(vectors) / other_size)))
         probes = sample_rows(torch.arange(len(vectors), device=vectors.device), count)
-        baseline = log_partition(vectors[probes], other_vectors) - math.log(len(other_vectors))
+        baseline = log_partition[probes] - math.log(other_size)
         return cls(scan, vectors, probes, overlap_logits[probes].sigmoid(), baseline)
 
 

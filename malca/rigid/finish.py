@@ -9,10 +9,12 @@ from malca.matches import Matches
 from malca.matching.rematcher import LocalRematcher
 from malca.rigid.pairing import Pairing
 from malca.rigid.refinement import Anchors, refine_poses
+from malca.rigid.scan import Scan
 
-_RADII = (2.0, 1.5, 1.5, 1.2, 1.0, 1.0)
+_RADII = (2.5, 2.0, 2.0, 2.0, 2.0, 2.0)
 _POINTS = 6000
-_ANCHOR_WEIGHT = 3.0  # of all the matches together, in surface points
+_ANCHOR_SHARE = 0.005
+_CAMERA_FOCUS = 0.75  # the length of the mean ray: 1 for a narrow view, 0.5 for a half sphere
 
 
 def rematch(pairing: Pairing, rematcher: LocalRematcher, pose: Tensor | None) -> Matches:
@@ -30,8 +32,18 @@ def fit_matches(pairing: Pairing, matches: Matches) -> Tensor:
 
 def refine(pairing: Pairing, pose: Tensor, matches: Matches) -> Tensor:
     surface = pairing.source.surface
-    ends = sample_rows(torch.cat([surface.index.points, surface.normals], 1), _POINTS).split(3, 1)
-    anchors = Anchors(
-        *matches.gather(*pairing.points), matches.scores * (_ANCHOR_WEIGHT / matches.scores.sum().clamp(min=1))
-    )
-    return refine_poses(pose[None], *ends, pairing.target.surface, anchors, _RADII)[0]
+    rows = sample_rows(torch.arange(len(surface.normals), device=pose.device), _POINTS)
+    source_noise, target_noise = _depth_noise(pairing.source), _depth_noise(pairing.target)
+    variances = None if source_noise is None or target_noise is None else (source_noise[rows], target_noise)
+    anchors = Anchors(*matches.gather(*pairing.points), matches.scores)
+    source = surface.index.points[rows], surface.normals[rows]
+    return refine_poses(pose[None], *source, pairing.target.surface, anchors, _ANCHOR_SHARE, _RADII, variances)[0]
+
+
+def _depth_noise(scan: Scan) -> Tensor | None:
+    """A camera finds depth by triangulation, so its variance grows with the fourth power of range. A lidar's does not."""
+    if scan.viewpoint is None:
+        return None
+    rays = scan.surface.index.points - scan.viewpoint
+    ranges = rays.norm(dim=-1).clamp(min=1)
+    return ranges**4 if (rays / ranges[:, None]).mean(0).norm() > _CAMERA_FOCUS else None

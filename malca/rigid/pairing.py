@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from malca._padding import gather
 from malca.geometry.scale import sample_rows
 from malca.matches import Matches
 from malca.network import Network
+from malca.nn.blockwise import log_partitions
 from malca.rigid.evidence import Side, gather_evidence
 from malca.rigid.hypotheses import MatchSet, distinct_poses, propose_poses
 from malca.rigid.refinement import Anchors, refine_poses
@@ -16,7 +18,7 @@ from malca.rigid.scan import Scan
 
 SAME_POSE = 3.0  # poses that put the source closer than this are one
 _POLISH_RADII = (3.0, 2.0, 1.5, 1.5)
-_POLISH_POINTS, _POLISH_ANCHORS = 700, 48
+_POLISH_POINTS, _POLISH_ANCHORS, _ANCHOR_SHARE = 700, 48, 0.02
 
 
 class Effort(NamedTuple):
@@ -28,16 +30,14 @@ class Effort(NamedTuple):
 class Pairing:
     def __init__(self, network: Network, source: Scan, target: Scan) -> None:
         self.source, self.target = source, target
-        (source_features,), (target_features,) = network.interact([source.encoding], [target.encoding])
-        self.features = source_features[None], target_features[None]
+        matcher, scans = network.matcher, (source, target)
+        features = [side[0][None] for side in network.interact([source.encoding], [target.encoding])]
         self.points = source.level.points[None], target.level.points[None]
-        self.matches: Matches = network.matcher(*self.features, *self.points)
-        self.vectors = [network.matcher.embed(*side) for side in zip(self.features, self.points, strict=True)]
-        logits = [network.matcher.overlap_logits(side)[0] for side in self.features]
-        self.sides = (
-            Side.of(source, self.vectors[0][0], logits[0], self.vectors[1][0]),
-            Side.of(target, self.vectors[1][0], logits[1], self.vectors[0][0]),
-        )
+        self.vectors = [matcher.embed(*side) for side in zip(features, self.points, strict=True)]
+        vectors, logits = [side[0] for side in self.vectors], [matcher.overlap_logits(side)[0] for side in features]
+        partitions = log_partitions(*vectors)
+        self.matches = Matches.stack([matcher.pick(*vectors, *(F.logsigmoid(logits[i]) - partitions[i] for i in (0, 1)))])
+        self.sides = [Side.of(scans[i], vectors[i], logits[i], partitions[i], len(vectors[1 - i])) for i in (0, 1)]
         self.match_set = self._match_set(len(self.matches.scores[0]))
 
     def propose(self, effort: Effort, given: Tensor) -> Tensor:
@@ -49,13 +49,13 @@ class Pairing:
     def polish(self, poses: Tensor) -> Tensor:
         level = self.source.level
         ends = sample_rows(torch.cat([level.points, level.normals], 1), _POLISH_POINTS).split(3, 1)
-        return refine_poses(poses, *ends, self.target.surface, self.anchors(poses, _POLISH_ANCHORS, 0.1), _POLISH_RADII)
+        return refine_poses(poses, *ends, self.target.surface, self._anchors(poses), _ANCHOR_SHARE, _POLISH_RADII)
 
-    def anchors(self, poses: Tensor, count: int, weight: float) -> Anchors:
+    def _anchors(self, poses: Tensor) -> Anchors:
         matches = self.match_set
-        closeness, rows = matches.inliers(poses, 3.0).topk(min(count, len(matches.source)), sorted=False)
+        closeness, rows = matches.inliers(poses, 3.0).topk(min(_POLISH_ANCHORS, len(matches.source)), sorted=False)
         return Anchors(
-            gather(matches.source[:, :3], rows), gather(matches.target[:, :3], rows), weight * (closeness > 0)
+            gather(matches.source[:, :3], rows), gather(matches.target[:, :3], rows), (closeness > 0).float()
         )
 
     def evidence(self, poses: Tensor) -> Tensor:

@@ -11,6 +11,10 @@ from malca.geometry.transforms import cross_matrix, rotate, to_matrix, transform
 from malca.ops.neighbors import NeighborIndex
 
 
+_LEAST_SCALE, _ROUGH = 0.1, 0.2
+_MOST_TRUST = 10.0
+
+
 class Surface(NamedTuple):
     index: NeighborIndex
     normals: Tensor
@@ -25,35 +29,54 @@ class Anchors(NamedTuple):
 
 
 def refine_poses(
-    poses: Tensor, points: Tensor, normals: Tensor, target: Surface, anchors: Anchors, radii: Sequence[float]
+    poses: Tensor,
+    points: Tensor,
+    normals: Tensor,
+    target: Surface,
+    anchors: Anchors,
+    anchor_share: float,
+    radii: Sequence[float],
+    variances: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
-    """One Gauss-Newton step for each of the ``radii``, within which a source point finds its partner."""
+    """One Gauss-Newton step for each of the ``radii``, within which a source point finds its partner.
+
+    The anchors weigh ``anchor_share`` as much as the surface, and less where the surface fits closely: they are coarse,
+    and should not blur an exact scan. ``variances`` gives the relative noise of each source and target point.
+    """
+    anchors = anchors._replace(weights=anchors.weights / anchors.weights.sum(1, keepdim=True).clamp(min=1e-6))
     for radius in radii:
         moved = transform(poses, points)
-        rows, residuals, weights = surface_terms(moved, rotate(poses, normals), target, radius)
+        nearest = target.index.query(moved, 1, radius)[1][..., 0]
+        partners = nearest.clamp(min=0)
+        rows, residuals, agreement = _surface_terms(moved, rotate(poses, normals), target, partners)
+        weights = (nearest >= 0) * agreement.square()
+        total = weights.sum(1, keepdim=True) + 1
+        roughness = (weights * residuals.abs().clamp(max=radius / 4)).sum(1, keepdim=True) / total
+        if variances is not None:
+            variance = variances[0] + gather(variances[1], partners)
+            typical = ((weights * variance.log()).sum(1, keepdim=True) / total).exp()
+            weights = weights * (typical / variance).clamp(max=_MOST_TRUST)
+        weights = weights / (1 + (residuals / (5 * roughness).clamp(_LEAST_SCALE, radius / 2)).square()).square()
         weighted = (rows * weights[..., None]).mT
+        pull = (anchor_share * total * (roughness / _ROUGH).square().clamp(max=1) + 1e-2)[..., None]
         hessian, gradient = _anchor_terms(poses, anchors)
-        hessian = hessian + weighted @ rows + 1e-3 * torch.eye(6, device=poses.device)
-        step = torch.linalg.solve_ex(hessian.double(), (gradient + weighted @ residuals[..., None]).double()).result[
-            ..., 0
-        ]
+        hessian = pull * hessian + weighted @ rows + 1e-3 * torch.eye(6, device=poses.device)
+        gradient = pull * gradient + weighted @ residuals[..., None]
+        step = torch.linalg.solve_ex(hessian.double(), gradient.double()).result[..., 0]
         poses = _exponential(step.nan_to_num(0, 0, 0).float()) @ poses
     return poses
 
 
-def surface_terms(points: Tensor, normals: Tensor, target: Surface, radius: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Jacobian rows ``(H, N, 6)``, residuals and weights ``(H, N)`` of the distance along the two ends' mean normal.
+def _surface_terms(points: Tensor, normals: Tensor, target: Surface, partners: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Jacobian rows ``(H, N, 6)``, residuals and the normals' agreement ``(H, N)``.
 
-    With the mean normal, a curved surface sampled at different places has no residual.
+    The residual is taken along the two ends' mean normal, so a curved surface sampled at different places has none.
     """
-    nearest = target.index.query(points, 1, radius)[1][..., 0]
-    found = nearest.clamp(min=0)
-    other = gather(target.normals, found)
+    other = gather(target.normals, partners)
     agreement = _dot(normals, other)
     direction = torch.addcmul(other, normals, agreement.sign()[..., None]) / 2
-    residuals = _dot(gather(target.index.points, found) - points, direction)
-    weights = (nearest >= 0) * agreement.square() / (1 + (3 * residuals / radius).square()).square()
-    return torch.cat([torch.linalg.cross(points, direction), direction], -1), residuals, weights
+    residuals = _dot(gather(target.index.points, partners) - points, direction)
+    return torch.cat([torch.linalg.cross(points, direction), direction], -1), residuals, agreement
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

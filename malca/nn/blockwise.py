@@ -1,0 +1,64 @@
+"""Reductions of the score matrix ``source @ target.T`` along both axes, a block of rows at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_BLOCK = 1 << 18  # scores held at once; small enough to stay in cache
+
+
+def log_partitions(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The logsumexp of each row ``(N,)`` and of each column ``(M,)``. Its backward pass takes linear memory too."""
+    return _LogPartitions.apply(source, target)
+
+
+@torch.no_grad()
+def best_partners(source: Tensor, target: Tensor, row_bias: Tensor, column_bias: Tensor) -> tuple[Tensor, Tensor]:
+    """The best column of each row and the best row of each column, of the scores plus both biases."""
+    best_column = torch.empty_like(row_bias, dtype=torch.long)
+    best_row, best = torch.zeros_like(column_bias, dtype=torch.long), torch.full_like(column_bias, -torch.inf)
+    for rows in _blocks(source, target):
+        scores = torch.addmm(column_bias, source[rows], target.T).add_(row_bias[rows, None])
+        best_column[rows] = scores.max(1).indices
+        # Finding where a column's maximum lies is slow, so it is done only where a block improves on it.
+        peak = scores.amax(0)
+        improved = (peak > best).nonzero()[:, 0]
+        best_row[improved] = scores.index_select(1, improved).max(0).indices + rows.start
+        best = torch.maximum(best, peak)
+    return best_column, best_row
+
+
+def _blocks(source: Tensor, target: Tensor) -> Iterator[slice]:
+    step = max(128, _BLOCK // max(1, len(target)))
+    return (slice(start, start + step) for start in range(0, len(source), step))
+
+
+def _logsumexp(scores: Tensor, axis: int) -> Tensor:
+    """Faster than torch's, which also guards against infinities."""
+    peak = scores.amax(axis, keepdim=True)
+    return (scores - peak).exp_().sum(axis).log_() + peak.squeeze(axis)
+
+
+class _LogPartitions(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        by_row, by_column = source.new_empty(len(source)), target.new_full((len(target),), -torch.inf)
+        for rows in _blocks(source, target):
+            scores = source[rows] @ target.T
+            by_row[rows], by_column = _logsumexp(scores, 1), torch.logaddexp(by_column, _logsumexp(scores, 0))
+        ctx.save_for_backward(source, target, by_row, by_column)
+        return by_row, by_column
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, row_grad: Tensor, column_grad: Tensor) -> tuple[Tensor, Tensor]:
+        source, target, by_row, by_column = ctx.saved_tensors
+        source_grad, target_grad = torch.empty_like(source), torch.zeros_like(target)
+        for rows in _blocks(source, target):
+            scores = source[rows] @ target.T
+            grad = (scores - by_row[rows, None]).exp() * row_grad[rows, None] + (scores - by_column).exp() * column_grad
+            source_grad[rows] = grad @ target
+            target_grad += grad.T @ source[rows]
+        return source_grad, target_grad

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+from helpers import misplacement, pose
+
+from malca.geometry.transforms import transform
+from malca.ops.neighbors import NeighborIndex
+from malca.rigid.free_space import FreeSpace
+from malca.rigid.hypotheses import MatchSet, distinct_poses, pose_distances, propose_poses
+from malca.rigid.refinement import Anchors, Surface, refine_poses
+
+TRUTH = torch.tensor(pose((0.4, 1, -2), (5, -3, 8)), dtype=torch.float32)
+
+
+def match_set(count, share):
+    source, target = torch.rand(count, 3) * 60 - 30, torch.rand(count, 3) * 60 - 30
+    right = torch.rand(count) < share
+    target[right] = transform(TRUTH, source[right]) + 0.3 * torch.randn(int(right.sum()), 3)
+    return MatchSet(*(torch.nn.functional.pad(x, (0, 3)) for x in (source, target)), torch.ones(count), False)
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.95])
+def test_the_number_of_hypotheses_is_fixed_whatever_the_inlier_ratio(share):
+    matches = match_set(5000, share)
+    poses, support = propose_poses(matches, 300)
+    assert poses.shape == (300, 4, 4)
+    assert poses.isfinite().all()
+    assert (misplacement(poses[support.argmax()], TRUTH, matches.source[:, :3]) < 0.3) == (share > 0)
+
+
+def test_inliers_and_pose_distances_equal_their_definitions():
+    matches = match_set(300, 0.5)
+    points, poses = matches.source[:, :3], torch.stack([TRUTH, TRUTH, torch.eye(4)])
+    poses[1, 0, 3] += 1
+    moved = transform(poses, points)
+    expected = (1 - (moved - matches.target[:, :3]).square().sum(-1) / 9).clamp(min=0)
+    torch.testing.assert_close(matches.inliers(poses, 3), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(pose_distances(poses, poses, points), (moved[:, None] - moved).square().sum(-1).mean(-1).sqrt(), atol=1e-3, rtol=0)
+    assert distinct_poses(poses, torch.tensor([2.0, 3, 1]), points, 5, 2).tolist() == [1, 2]
+
+
+def test_on_a_plane_the_surface_fixes_the_height_and_the_matches_the_rest():
+    points = torch.rand(3000, 3) * torch.tensor([40, 40, 0]) - torch.tensor([20, 20, 0])
+    normals = torch.tensor([0.0, 0, 1]).expand(3000, 3)
+    anchors = Anchors(points[None, :50], points[None, :50] + torch.tensor([0, 0, 0.5]), torch.ones(1, 50))
+    start = torch.tensor(pose((0.01, 0, 0.02), (0.8, -0.5, 0.4)), dtype=torch.float32)[None]
+    refined = refine_poses(start, points, normals, Surface(NeighborIndex(points), normals), anchors, 0.01, [2.0] * 8)
+    assert misplacement(refined[0], torch.eye(4), points) < 0.01
+
+
+def test_free_space_before_a_wall():
+    wall = torch.cat([torch.rand(20_000, 2) * 40 - 20, torch.zeros(20_000, 1)], 1)
+    probes = torch.tensor([[[0.0, 0, 10], [3, 3, 0], [0, 0, -10], [90, 0, 10], [0, 0, 90]]])
+    seen_through, behind = FreeSpace(wall, torch.tensor([0.0, 0, 50])).classify(probes)
+    assert seen_through.tolist() == [[True, False, False, False, False]]
+    assert behind.tolist() == [[False, False, True, False, False]]
+
+
+def test_the_origin_is_used_only_where_the_scan_bears_it_out(registrar, room):
+    def scan(points, rule):
+        return registrar.prepare(points).scan(registrar.network, registrar.viewpoint_finder, 0.05, rule)
+
+    assert scan(room[0], "origin").viewpoint_is_exact
+    moved = room[0] - room[0][0]
+    assert scan(moved, "origin").viewpoint is None
+    found = scan(moved, "best")
+    assert np.linalg.norm(found.frame.to_caller(found.viewpoint).numpy() + room[0][0]) < 1.0

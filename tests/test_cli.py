@@ -1,0 +1,90 @@
+import json
+import subprocess
+import sys
+
+import matplotlib.image
+import numpy as np
+import pytest
+from helpers import misplacement, move
+
+from malca import MaLCARegistrar, PointCloud, read_points, write_points
+from malca.cli import main
+from malca.simulation import simulate_pair
+
+
+@pytest.fixture
+def files(room, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    count = len(room[0])
+    write_points("a.ply", PointCloud(room[0], np.tile([0.0, 0, 1], (count, 1)), fields={"intensity": np.arange(count, dtype="u2")}))
+    write_points("b.laz", room[1])
+    return tmp_path
+
+
+def test_register_writes_the_cloud_the_matrix_and_the_picture(files, room, capsys):
+    assert main(["register", "a.ply", "b.laz", "--output", "out.ply", "--plot", "out.png", "--save-transform", "pose.txt"]) == 0
+    printed, matrix, aligned = capsys.readouterr().out.splitlines(), np.loadtxt("pose.txt"), read_points("out.ply")
+    assert misplacement(matrix, room[2], room[0]) < 0.03
+    np.testing.assert_allclose(np.loadtxt(printed[:4]), matrix, atol=1e-11)
+    assert printed[4].startswith("aligned")
+    np.testing.assert_allclose(aligned.points, move(matrix, room[0]), atol=1e-9)
+    np.testing.assert_allclose(aligned.normals[0], matrix[:3, 2])
+    np.testing.assert_array_equal(aligned.fields["intensity"], np.arange(len(room[0])))
+    red, _, blue, _ = matplotlib.image.imread("out.png").T
+    assert min((red > blue + 0.3).mean(), (blue > red + 0.3).mean()) > 0.01
+
+    assert main(["register", "a.ply", "b.laz", "--json", "--initial", "pose.txt"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["success"]
+    np.testing.assert_allclose(report["transform"], matrix, atol=2e-3)
+
+
+def test_without_a_reliable_alignment_only_the_picture_is_written(files, capsys):
+    write_points("millimetres.npy", simulate_pair(3)[0] * 1000)
+    command = ["register", "a.ply", "millimetres.npy", "--json", "-o", "out.ply", "--plot", "out.png"]
+    assert main(command) == 1
+    output = capsys.readouterr()
+    assert json.loads(output.out)["residual"] is None
+    assert "--force" in output.err
+    assert [path.name for path in files.glob("out.*")] == ["out.png"]
+    assert main([*command, "--force"]) == 1
+    assert (files / "out.ply").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("a.ply missing.ply", "missing.ply"),
+        ("a.ply cut.ply", "cut.ply"),
+        ("a.ply b.laz -o ./a.ply", "is an input"),
+        ("a.ply b.laz --save-transform link.ply", "is an input"),
+        ("a.ply b.laz -o x.txt --save-transform x.txt", "two outputs"),
+        ("a.ply b.laz -o nowhere/x.ply", "nowhere"),
+        ("a.ply b.laz -o x.docx", "docx"),
+        ("a.ply b.laz --plot x.docx", "picture format"),
+        ("a.ply b.laz --voxel-size -1", "positive"),
+        ("a.ply b.laz --model other", "no checkpoint"),
+    ],
+)
+def test_bad_input_is_one_line_and_changes_nothing(files, capsys, arguments, message):
+    (files / "cut.ply").write_bytes((files / "a.ply").read_bytes()[:5000])
+    (files / "link.ply").hardlink_to(files / "a.ply")
+    before = {path: path.read_bytes() for path in files.iterdir()}
+    assert main(["register", *arguments.split()]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert {path: path.read_bytes() for path in files.iterdir()} == before
+
+
+def test_the_demo_runs_as_a_module(tmp_path):
+    done = subprocess.run([sys.executable, "-m", "malca", "demo"], capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "error against the truth" in done.stdout
+
+
+def test_the_demo_fails_when_it_misses(tmp_path, capsys):
+    untrained = MaLCARegistrar.from_config("rigid")
+    untrained.network.matcher.project.weight.data.zero_()
+    untrained.save_pretrained(tmp_path)
+    assert main(["demo", "--model", str(tmp_path)]) == 1
+    assert "missed" in capsys.readouterr().out

@@ -1,0 +1,53 @@
+"""What a plain install needs, and what it must never touch."""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import requires
+
+import malca
+
+BLOCKS = "morton_serialize, BiMambaEncoder, MCALayer, DualSoftmaxMatcher, fused_neighbor_matching, LocalRematcher, weighted_svd, KPFCN"
+
+
+def run_python(code, **environment):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_the_base_install_is_wheels_from_a_registry():
+    base = [line for line in requires("malca") if "extra ==" not in line]
+    assert {line.split(">=")[0] for line in base} == {"numba", "numpy", "safetensors", "scipy", "torch", "tqdm", "typing-extensions"}
+
+
+def test_it_registers_with_no_compiler_no_network_and_broken_accelerators(tmp_path):
+    for name in ("pykeops", "mamba_ssm"):
+        (tmp_path / f"{name}.py").write_text("raise ValueError('failed to compile')")
+    code = f"""
+import sys
+def forbid(event, _):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        raise SystemExit(event)
+sys.addaudithook(forbid)
+sys.path.insert(0, {str(tmp_path)!r})
+import malca, malca.simulation
+print(malca.MaLCARegistrar().register(*malca.simulation.simulate_pair(0)[:2]).success)
+"""
+    assert run_python(code, PATH="") == ["True"]
+
+
+def test_blocks_import_without_the_rest():
+    loaded = run_python(f"import sys; from malca import {BLOCKS}; print(*sys.modules)")
+    assert not {"malca.registrar", "malca.io", "malca.training", "malca.rigid"} & set(loaded)
+
+
+def test_help_needs_no_torch():
+    code = "import sys, malca.cli\ntry: malca.cli.main(['register', '--help'])\nexcept SystemExit: print(*sys.modules)"
+    words = run_python(code)
+    assert "--save-transform" in words
+    assert not {"torch", "numba", "numpy"} & set(words)
+
+
+def test_every_public_name_resolves():
+    assert [getattr(malca, name).__name__ for name in malca.__all__] == malca.__all__

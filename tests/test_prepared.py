@@ -1,0 +1,60 @@
+import multiprocessing
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from helpers import Registered, misplacement
+from torch.utils.data import DataLoader
+
+from malca import MaLCARegistrar
+
+
+def test_a_prepared_target_is_encoded_once_and_gives_the_same_pose(room, room_result):
+    registrar, passes, points = MaLCARegistrar(), [], room[1].copy()
+    registrar.network.backbone.register_forward_hook(lambda *_: passes.append(1))
+    target = registrar.prepare(points)
+    points[:] = 0
+    for _ in range(3):
+        np.testing.assert_array_equal(registrar.register(room[0], target).transform, room_result.transform)
+    assert len(passes) == 3 + 1
+
+
+def test_pinned_scans_share_a_voxel_size(registrar, room):
+    source, target = (registrar.prepare(cloud, voxel_size=0.06) for cloud in room[:2])
+    result = registrar.register(source, target)
+    assert result.voxel_size == 0.06
+    assert misplacement(result.transform, room[2], room[0]) < 0.03
+    with pytest.raises(ValueError, match="different voxel sizes"):
+        registrar.register(source, registrar.prepare(room[1], voxel_size=0.1))
+
+
+def test_encodings_by_other_weights_are_not_reused(registrar, room, room_result):
+    other = MaLCARegistrar.from_config("rigid")
+    target = other.prepare(room[1])
+    assert not other.register(room[0], target).success
+    np.testing.assert_array_equal(registrar.register(room[0], target).transform, room_result.transform)
+
+
+def test_threads_share_a_registrar_and_a_scan(registrar, room, room_result):
+    target = registrar.prepare(room[1])
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(lambda _: registrar.register(room[0], target), range(4)):
+            np.testing.assert_allclose(result.transform, room_result.transform, atol=1e-4)
+
+
+def test_pickling(registrar, room, room_result):
+    target = registrar.prepare(room[1])
+    result = registrar.register(room[0], target)
+    registrar, target, result = pickle.loads(pickle.dumps((registrar, target, result)))
+    np.testing.assert_array_equal(registrar.register(room[0], target).transform, result.transform)
+    np.testing.assert_array_equal(result.transform, room_result.transform)
+
+
+@pytest.mark.parametrize("method", [method for method in ("fork", "spawn") if method in multiprocessing.get_all_start_methods()])
+def test_worker_processes(registrar, room, room_result, method):
+    loader = DataLoader(Registered(registrar, room[:2]), num_workers=1, multiprocessing_context=method, timeout=120)
+    torch.testing.assert_close(next(iter(loader))[0], torch.from_numpy(room_result.transform), atol=1e-4, rtol=0)
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        np.testing.assert_allclose(pool.apply_async(registrar.register, room[:2]).get(60).transform, room_result.transform, atol=1e-4)

@@ -16,25 +16,38 @@ def open3d_ransac(source: np.ndarray, target: np.ndarray, voxel: float) -> np.nd
         cloud.orient_normals_towards_camera_location()
         clouds.append(cloud)
         features.append(pipeline.compute_fpfh_feature(cloud, search(5 * voxel, 100)))
-    checks = [pipeline.CorrespondenceCheckerBasedOnEdgeLength(0.9), pipeline.CorrespondenceCheckerBasedOnDistance(1.5 * voxel)]
+    checks = [
+        pipeline.CorrespondenceCheckerBasedOnEdgeLength(0.9),
+        pipeline.CorrespondenceCheckerBasedOnDistance(1.5 * voxel),
+    ]
     coarse = pipeline.registration_ransac_based_on_feature_matching(
         *clouds, *features, True, 1.5 * voxel, pipeline.TransformationEstimationPointToPoint(False), 3, checks,
         pipeline.RANSACConvergenceCriteria(100_000, 0.999),
     )  # fmt: skip
-    return pipeline.registration_icp(*clouds, voxel, coarse.transformation, pipeline.TransformationEstimationPointToPlane()).transformation.copy()
+    return pipeline.registration_icp(
+        *clouds, voxel, coarse.transformation, pipeline.TransformationEstimationPointToPlane()
+    ).transformation.copy()
 
 
 def gicp(source: np.ndarray, target: np.ndarray, voxel: float, start: np.ndarray) -> np.ndarray:
     import small_gicp
 
-    options = {"downsampling_resolution": voxel, "max_correspondence_distance": 2 * voxel, "num_threads": torch.get_num_threads()}
-    return small_gicp.align(target, source, init_T_target_source=start, registration_type="GICP", **options).T_target_source
+    options = {
+        "downsampling_resolution": voxel,
+        "max_correspondence_distance": 2 * voxel,
+        "num_threads": torch.get_num_threads(),
+    }
+    return small_gicp.align(
+        target, source, init_T_target_source=start, registration_type="GICP", **options
+    ).T_target_source
 
 
 def kiss_matcher_gicp(source: np.ndarray, target: np.ndarray, voxel: float) -> np.ndarray:
     import kiss_matcher
 
-    found = kiss_matcher.KISSMatcher(kiss_matcher.KISSMatcherConfig(voxel)).estimate(source.astype("f4"), target.astype("f4"))
+    found = kiss_matcher.KISSMatcher(kiss_matcher.KISSMatcherConfig(voxel)).estimate(
+        source.astype("f4"), target.astype("f4")
+    )
     start = np.eye(4)
     start[:3, :3], start[:3, 3] = found.rotation, found.translation
     return gicp(source, target, voxel, start)

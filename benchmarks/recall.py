@@ -18,8 +18,7 @@ from scipy.spatial.transform import Rotation
 from tqdm import tqdm
 
 from malca import MaLCARegistrar, Registration, read_points
-from malca.datasets.folder import scan_path
-from malca.datasets.logs import read_log
+from malca.datasets.logs import read_log, scan_path
 from malca.datasets.threedmatch import BENCHMARKS, BenchmarkPair, read_benchmark
 from malca.evaluation.metrics import RECALL_DISTANCE, benchmark_error, rotation_error, translation_error
 from malca.evaluation.protocols import score_pair, summarize
@@ -123,7 +122,8 @@ def sensors(registrar: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]
                 rows.append((errors[0] < degrees and errors[1] < shift, result.success, *errors))
             right, success, *errors = np.array(rows).T
             figures[label] = {
-                "pairs": len(rows), "right": right.sum(), "right with success": right @ success, "wrong with success": (1 - right) @ success,
+                "pairs": len(rows), "right": right.sum(), "right with success": right @ success,
+                "wrong with success": (1 - right) @ success,
                 "median degrees": np.median(errors[0]), "median shift": np.median(errors[1]),
             }  # fmt: skip
     return figures

@@ -38,13 +38,19 @@ def million_point_rooms() -> Iterator[Case]:
     rng = np.random.default_rng(0)
     for seed in range(5):
         *clouds, truth = simulate_pair(seed)
-        source, target = (np.repeat(cloud, 10**6 // len(cloud) + 1, 0)[: 10**6] + rng.normal(0, 0.005, (10**6, 3)) for cloud in clouds)
+        source, target = (
+            np.repeat(cloud, 10**6 // len(cloud) + 1, 0)[: 10**6] + rng.normal(0, 0.005, (10**6, 3)) for cloud in clouds
+        )
         yield source, target, partial(within, 2, 0.1, truth, source)
 
 
 def suites(data: Path, every: int) -> Iterator[tuple[str, float, Iterator[Case]]]:
     for name in BENCHMARKS:
-        yield name, 0.05, ((load(p.source), load(p.target), partial(recalled, p)) for p in indoor_pairs(data, name, every))
+        yield (
+            name,
+            0.05,
+            ((load(p.source), load(p.target), partial(recalled, p)) for p in indoor_pairs(data, name, every)),
+        )
     for name, limits in SCAN_SETS.items():
         yield name, VOXELS[name], ((s, t, partial(within, *limits, truth, s)) for s, t, truth in scan_pairs(data, name))
     yield "1M points", 0.05, million_point_rooms()
@@ -73,7 +79,11 @@ def main() -> None:
         figures = {}
         for name, run in runs.items():
             seconds, right = np.array(run).T
-            figures[name] = {"median ms": round(1000 * np.median(seconds)), "mean ms": round(1000 * seconds.mean()), "right": f"{right.sum():.0f}/{len(run)}"}
+            figures[name] = {
+                "median ms": round(1000 * np.median(seconds)),
+                "mean ms": round(1000 * seconds.mean()),
+                "right": f"{right.sum():.0f}/{len(run)}",
+            }
         print(json.dumps({suite: figures}), flush=True)
 
 

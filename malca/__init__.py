@@ -1,4 +1,4 @@
-"""Point-cloud registration and its building blocks. Names load on first use, so that a block imports only what it needs."""
+"""Point-cloud registration and its building blocks. Names load lazily, so a block imports only what it needs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -19,9 +19,12 @@ if TYPE_CHECKING:
     from malca.nn.mamba import BiMambaEncoder as BiMambaEncoder
     from malca.nn.matcher import DualSoftmaxMatcher as DualSoftmaxMatcher
     from malca.nn.mca import MCALayer as MCALayer
+    from malca.ops.backends import set_backend as set_backend
     from malca.prepared import PreparedScan as PreparedScan
     from malca.registrar import MaLCARegistrar as MaLCARegistrar
     from malca.result import Registration as Registration
+    from malca.warp_field import WarpField as WarpField
+    from malca.warping import fit_warp as fit_warp
 
 __version__ = "0.1.0"
 
@@ -39,9 +42,12 @@ _HOMES = {
     "PreparedScan": "prepared",
     "Registration": "result",
     "RigidFit": "geometry.procrustes",
+    "WarpField": "warp_field",
+    "fit_warp": "warping",
     "fused_neighbor_matching": "matching.fused",
     "morton_serialize": "geometry.serialization",
     "read_points": "io",
+    "set_backend": "ops.backends",
     "weighted_svd": "geometry.procrustes",
     "write_points": "io",
 }

@@ -1,6 +1,6 @@
 """A registrar's settings. A preset is only a value of `Config`; lengths are in voxels."""
 
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, TypeVar
 
 from malca.geometry.serialization import Curve
@@ -47,6 +47,7 @@ class RematcherConfig:
     tolerance: float = 1.6
     neighbors: tuple[int, ...] = (24, 10)
     budget: int = 1500
+    fused: bool = True
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Config:
     context: ContextConfig = field(default_factory=ContextConfig)
     matcher: MatcherConfig = field(default_factory=MatcherConfig)
     rematcher: RematcherConfig = field(default_factory=RematcherConfig)
-    search: bool = True  # hypotheses, verification and refinement; without them the pose is one SVD of the matches
+    rigid: bool = True  # whether the result is a pose or a warp field
+    search: bool = True  # candidates, verification and refinement; without them the result is one fit to the matches
 
     @staticmethod
     def preset(name: str) -> "Config":
@@ -86,28 +88,45 @@ def _from_dict(section: type[_Section], values: dict[str, Any]) -> _Section:
     return section(**{name: convert(types[name], value) for name, value in values.items()})
 
 
+_PAPER = Config(
+    points=18_000,
+    backbone=BackboneConfig(
+        kernel="rigid",
+        norm="instance",
+        stem_width=64,
+        widths=(128, 256, 512, 1024),
+        blocks=(1, 2, 2, 2),
+        neighbors=(36, 36, 36, 36),
+        bottleneck=True,
+        pool_neighbors=36,
+        upsample_neighbors=1,
+        decoder_blocks=0,
+        output_level=2,
+    ),
+    context=ContextConfig(layers=3, width=528, heads=4, second_scan="channels", d_state=16, expand=2),
+    matcher=MatcherConfig(
+        threshold=0.05, mutual=True, max_matches=None, temperature=0.1, normalize=False, overlap=False, rotary=True
+    ),
+    rematcher=RematcherConfig(tolerance=4.0, neighbors=(100, 34, 12, 4), budget=10_000),
+    search=False,
+)
+
 PRESETS = {
     "rigid": Config(),
-    "paper-rigid": Config(
-        points=18_000,
-        backbone=BackboneConfig(
-            kernel="rigid",
-            norm="instance",
-            stem_width=64,
-            widths=(128, 256, 512, 1024),
-            blocks=(1, 2, 2, 2),
-            neighbors=(36, 36, 36, 36),
-            bottleneck=True,
-            pool_neighbors=36,
-            upsample_neighbors=1,
-            decoder_blocks=0,
-            output_level=2,
-        ),
-        context=ContextConfig(layers=3, width=528, heads=4, second_scan="channels", d_state=16, expand=2),
-        matcher=MatcherConfig(
-            threshold=0.05, mutual=True, max_matches=None, temperature=0.1, normalize=False, overlap=False, rotary=True
-        ),
-        rematcher=RematcherConfig(tolerance=4.0, neighbors=(100, 34, 12, 4), budget=10_000),
-        search=False,
+    "nonrigid": Config(
+        points=2500,
+        context=ContextConfig(layers=4, heads=4),
+        matcher=MatcherConfig(max_matches=800),
+        rematcher=RematcherConfig(neighbors=(15, 4), budget=4000),
+        rigid=False,
+    ),
+    "paper-rigid": _PAPER,
+    "paper-nonrigid": replace(
+        _PAPER,
+        points=10_000,
+        rotary_unit=4.0,
+        matcher=replace(_PAPER.matcher, threshold=0.1),
+        rematcher=replace(_PAPER.rematcher, neighbors=(15, 4)),
+        rigid=False,
     ),
 }

@@ -19,10 +19,15 @@ class CleanCloud(NamedTuple):
     dropped: int
 
 
+def open_cloud(cloud: Any) -> Any:
+    """A path's contents; anything else as it is."""
+    return read_points(cloud) if isinstance(cloud, str | os.PathLike) else cloud
+
+
 def clean_cloud(cloud: Any, name: str) -> CleanCloud:
     """Drop rows that are not finite, and the piles of zeros that sensors write for missing returns."""
-    if isinstance(cloud, str | os.PathLike):
-        cloud, name = read_points(cloud), f"{name} ({cloud})"
+    if (opened := open_cloud(cloud)) is not cloud:
+        cloud, name = opened, f"{name} ({cloud})"
     points = as_points(cloud, name)
     x, y, z = points.T
     usable = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
@@ -30,14 +35,15 @@ def clean_cloud(cloud: Any, name: str) -> CleanCloud:
     if np.count_nonzero(zeros) > 1:
         usable &= ~zeros
     dropped = len(points) - int(np.count_nonzero(usable))
-    kept = torch.from_numpy(points[usable] if dropped else np.require(points, requirements="CW"))
+    kept = torch.from_numpy(points[usable] if dropped else np.require(points, requirements=("C", "W")))
     # The sample settles it for all but degenerate clouds.
     if (
         _count_distinct(sample_rows(kept, 4 * MIN_POINTS)) < MIN_POINTS
         and (count := _count_distinct(kept)) < MIN_POINTS
     ):
         raise ValueError(
-            f"{name} has {count} distinct usable points among its {len(points)} rows; registration needs at least {MIN_POINTS}"
+            f"{name} has {count} distinct usable points among its {len(points)} rows; "
+            f"registration needs at least {MIN_POINTS}"
         )
     return CleanCloud(kept, cloud.viewpoint if isinstance(cloud, PointCloud) else None, dropped)
 
@@ -47,11 +53,11 @@ def as_points(cloud: Any, name: str) -> np.ndarray:
     if hasattr(cloud, "point") and hasattr(cloud.point, "positions"):
         cloud = cloud.point.positions.cpu().numpy()
     cloud = getattr(cloud, "points", getattr(cloud, "vertices", cloud))
-    shape = getattr(cloud, "shape", ())
+    shape: tuple[int, ...] = getattr(cloud, "shape", ())
     if len(shape) and shape[0] > MAX_POINTS:
         raise ValueError(f"{name} has {shape[0]:,} points; the limit is {MAX_POINTS:,}")
     if isinstance(cloud, np.ma.MaskedArray):
-        cloud = cloud.astype(float).filled(np.nan)
+        cloud = np.ma.filled(cloud.astype(float), np.nan)
     try:
         points = as_numpy(cloud)
     except ValueError as error:

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from malca._padding import pad, take_rows, zero_padding
@@ -27,7 +26,7 @@ class Matches(NamedTuple):
         return (self.indices >= 0).all(-1)
 
     def gather(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """The matched rows ``(B, K, C)`` of ``source`` ``(B, N, C)`` and ``target`` ``(B, M, C)``; padding gives zeros."""
+        """The matched rows ``(B, K, C)`` of ``source`` ``(B, N, C)`` and ``target`` ``(B, M, C)``; 0 for padding."""
         rows, columns = self.indices.clamp(min=0).unbind(-1)
         return zero_padding(take_rows(source, rows), self.mask), zero_padding(take_rows(target, columns), self.mask)
 

@@ -11,8 +11,8 @@ from malca.config import Config
 from malca.geometry.pyramid import Pyramid, stack_pyramids
 from malca.matches import Matches
 from malca.nn.attention import Attention
-from malca.nn.mamba import Mamba
 from malca.nn.kpfcn import KPFCN, upsample
+from malca.nn.mamba import Mamba
 from malca.nn.matcher import DualSoftmaxMatcher
 from malca.nn.mca import MCALayer
 
@@ -30,6 +30,9 @@ class PairBatch(NamedTuple):
 
     pyramids: list[Pyramid]
     pairs: list[tuple[int, int]]  # source and target, as places in ``pyramids``
+
+    def to(self, device: torch.device) -> "PairBatch":
+        return PairBatch([tuple(level.to(device) for level in pyramid) for pyramid in self.pyramids], self.pairs)
 
 
 class NetworkOutput(NamedTuple):

@@ -3,20 +3,22 @@
 import math
 import warnings
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from malca.frame import Frame, drop_strays, normalize
 from malca.geometry.pyramid import Pyramid, seen_from
-from malca.geometry.scale import robust_center, shared_voxel_size
+from malca.geometry.scale import robust_center, shared_voxel_size, voxel_size_for
+from malca.inputs import as_position, clean_cloud
 from malca.network import Network
 from malca.rigid.scan import Scan
 from malca.rigid.viewpoint import ViewpointFinder, ViewpointRule
 
 _REMEMBERED = 12
 _SIZES_PER_OCTAVE = 3
-_MOST_POINTS = 2_000_000  # at half a voxel
+_FINEST, _COARSEST = 16, 40  # how far a given voxel size may be from the cloud's own
 
 
 @dataclass(eq=False)
@@ -31,12 +33,11 @@ class PreparedScan:
     _weights: object = field(default=None, repr=False)
     _scans: dict[tuple[float, ViewpointRule], Scan] = field(default_factory=dict, repr=False)
 
-    def forget_unless(self, weights: object) -> None:
-        """Encodings made by other weights, or before more training, would match badly and silently."""
-        if weights != self._weights:
-            self._scans, self._weights = {}, weights
-
+    @torch.no_grad()
     def scan(self, network: Network, finder: ViewpointFinder, voxel_size: float, rule: ViewpointRule) -> Scan:
+        # Encodings made by other weights, or before more training, would match badly and silently.
+        if (weights := network.fingerprint()) != self._weights:
+            self._scans, self._weights = {}, weights
         scans = self._scans
         if (voxel_size, rule) not in scans:
             recent = list(scans.items())[1 - _REMEMBERED :]
@@ -53,6 +54,7 @@ class PreparedScan:
         points, frame, pyramid = (
             (twins[0].points, twins[0].frame, twins[0].encoding.pyramid) if twins else self._build(network, voxel_size)
         )
+        viewpoint: Tensor | None
         if self.viewpoint is not None and rule != "none":
             viewpoint, exact = frame.to_working(self.viewpoint), True
         else:
@@ -65,25 +67,53 @@ class PreparedScan:
 
     def _build(self, network: Network, voxel_size: float) -> tuple[Tensor, Frame, Pyramid]:
         points, frame = normalize(self.points, voxel_size, network.device)
-        if len(points) > _MOST_POINTS:
-            raise ValueError(
-                f"a voxel size of {voxel_size:g} leaves {len(points):,} points to match; use a larger one, or none"
-            )
         points = drop_strays(points)
         return points, frame, network.backbone.build_pyramid(points)
 
 
-def warn_of_lost_precision(cloud: PreparedScan, name: str) -> None:
+def prepare_cloud(cloud: Any, name: str, budget: int, voxel_size: float | None, viewpoint: Any = None) -> PreparedScan:
+    if not isinstance(cloud, PreparedScan):
+        points, stated, dropped = clean_cloud(cloud, name)
+        viewpoint = stated if viewpoint is None else viewpoint
+        position = None if viewpoint is None else as_position(viewpoint, f"the viewpoint of {name}")
+        cloud = PreparedScan(points, position, voxel_size_for(points, budget), voxel_size, dropped)
+        _warn_of_lost_precision(cloud, name)
+    elif viewpoint is not None:
+        raise ValueError(f"{name} is already prepared; give its viewpoint to prepare()")
+    if voxel_size and not cloud.own_size / _FINEST < voxel_size < cloud.own_size * _COARSEST:
+        raise ValueError(
+            f"a voxel size of {voxel_size:g} is far from the {cloud.own_size:.2g} that suits {name}; "
+            "it must be in the cloud's units, or left out"
+        )
+    return cloud
+
+
+def prepare_pair(
+    source: Any,
+    target: Any,
+    budget: int,
+    voxel_size: float | None,
+    source_viewpoint: Any = None,
+    target_viewpoint: Any = None,
+) -> tuple[PreparedScan, PreparedScan, float]:
+    """Both clouds, and the voxel size that they share."""
+    anchor_on_source = isinstance(source, PreparedScan) and not isinstance(target, PreparedScan)
+    source = prepare_cloud(source, "source", budget, voxel_size, source_viewpoint)
+    target = prepare_cloud(target, "target", budget, voxel_size, target_viewpoint)
+    return source, target, voxel_size or _pair_voxel_size(*((source, target) if anchor_on_source else (target, source)))
+
+
+def _warn_of_lost_precision(cloud: PreparedScan, name: str) -> None:
     step = float(robust_center(cloud.points).abs().max()) * torch.finfo(cloud.points.dtype).eps
     if step > cloud.own_size / 4:
         warnings.warn(
-            f"{name} is {cloud.points.dtype} far from the origin, where its coordinates come in steps of about {step:.2g}: "
+            f"{name} is {cloud.points.dtype} far from the origin, where its values come in steps of about {step:.2g}: "
             "precision is already lost. Keep map coordinates in float64 from the file on.",
-            stacklevel=4,
+            stacklevel=6,
         )
 
 
-def pair_voxel_size(anchor: PreparedScan, other: PreparedScan) -> float:
+def _pair_voxel_size(anchor: PreparedScan, other: PreparedScan) -> float:
     """A size between the two clouds' own, on a ladder that starts at ``anchor``'s, so that its encodings recur."""
     if pinned := {cloud.pinned_size for cloud in (anchor, other) if cloud.pinned_size}:
         if len(pinned) > 1:

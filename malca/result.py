@@ -1,6 +1,6 @@
 """What `MaLCARegistrar.register` returns. Everything is NumPy, in the caller's frames and units."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
@@ -8,11 +8,13 @@ import numpy as np
 from torch import Tensor
 
 from malca.inputs import as_points
+from malca.io import PointCloud
+from malca.warp_field import WarpField
 
 
 @dataclass(frozen=True, eq=False)
 class PointMatches:
-    """Matched places ``(K, 3)`` in each cloud, and scores ``(K,)``. A place is the centroid of a few of the caller's points."""
+    """Matched places ``(K, 3)`` in each cloud, and scores ``(K,)``. A place is the centroid of a few points."""
 
     source_points: np.ndarray
     target_points: np.ndarray
@@ -39,6 +41,7 @@ class Registration:
         matches: feature matches after rematching; never ICP's nearest points.
         initial_matches: the matcher's own, before rematching.
         previews: the source and the target, thinned to the voxel size.
+        warp_field: of a non-rigid registration, whose ``transform`` is only the best rigid part; otherwise None.
     """
 
     transform: np.ndarray
@@ -53,6 +56,7 @@ class Registration:
     matches: PointMatches = field(repr=False)
     initial_matches: PointMatches = field(repr=False)
     previews: tuple[np.ndarray, np.ndarray] = field(repr=False)
+    warp_field: WarpField | None = field(default=None, repr=False)
 
     @property
     def inverse(self) -> np.ndarray:
@@ -61,14 +65,24 @@ class Registration:
 
     def warp(self, points: Any) -> Any:
         """Move ``(N, 3)`` points from the source's frame to the target's, in float64. A tensor gives a tensor."""
+        if self.warp_field is not None:
+            return self.warp_field(points)
         if isinstance(points, Tensor):
             matrix = points.double().new_tensor(self.transform)
             return points.double() @ matrix[:3, :3].T + matrix[:3, 3]
         with np.errstate(invalid="ignore"):
             return as_points(points, "points") @ self.transform[:3, :3].T + self.transform[:3, 3]
 
+    def align(self, cloud: PointCloud) -> PointCloud:
+        """A cloud from `read_points`, moved: with its normals turned, and its other fields kept."""
+        moved = cloud.transformed(self.transform)
+        if self.warp_field is None:
+            return moved
+        points, normals = self.warp_field.move(cloud.points, cloud.normals)
+        return replace(moved, points=points, normals=normals)
+
     def plot(self, path: str | PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of the clouds before and after, the matches and the residuals; saved if ``path`` is given."""
+        """A matplotlib figure of the clouds before and after, the matches and the residuals; saved to any ``path``."""
         from malca.plotting import plot_registration
 
         return plot_registration(self, path)

@@ -1,5 +1,6 @@
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 
@@ -63,3 +64,35 @@ def write_log(path, matrices):
     path.parent.mkdir(parents=True, exist_ok=True)
     rows = [[[*pair, 60], *matrix.tolist()] for pair, matrix in matrices.items()]
     path.write_text("".join("\t".join(map(str, line)) + "\t\n" for record in rows for line in record))
+
+
+def sheet(count, seed=0):
+    """A unit square with a few bumps."""
+    x, y = np.random.default_rng(seed).uniform(-0.5, 0.5, (2, count))
+    bumps = ((0.2, 0.25, 0.08, 0.1), (-0.3, 0.1, -0.05, 0.07), (0.0, -0.3, 0.05, 0.12), (0.35, -0.15, -0.04, 0.06))
+    return np.column_stack([x, y, sum(h * np.exp(-((x - a) ** 2 + (y - b) ** 2) / r**2) for a, b, h, r in bumps)])
+
+
+def bend(points, radius):
+    """Rolls the plane z = 0 onto a cylinder, without stretching it."""
+    x, y, z = points.T
+    return np.column_stack([np.sin(x / radius) * (radius - z), y, radius - np.cos(x / radius) * (radius - z)])
+
+
+def mean_gap(points, others):
+    return np.linalg.norm(points - others, axis=1).mean()
+
+
+def write_deforming_pair(path, source, target, truth):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    gaps, nearest = KDTree(target).query(truth)
+    links = np.column_stack([np.arange(len(source)), nearest])[gaps < 0.015]
+    np.savez(
+        path,
+        s_pc=source,
+        t_pc=target,
+        s2t_flow=truth - source,
+        rot=np.eye(3),
+        trans=np.zeros((3, 1)),
+        correspondences=links,
+    )

@@ -17,15 +17,24 @@ STORED = Path(__file__).parent / "stored"
 def test_a_saved_registrar_gives_the_same_pose(registrar, room, room_result, tmp_path):
     registrar.save_pretrained(tmp_path / "new")
     assert sorted(path.name for path in (tmp_path / "new").iterdir()) == ["config.json", "model.safetensors"]
-    np.testing.assert_array_equal(MaLCARegistrar.from_pretrained(tmp_path / "new").register(*room[:2]).transform, room_result.transform)
+    np.testing.assert_array_equal(
+        MaLCARegistrar.from_pretrained(tmp_path / "new").register(*room[:2]).transform, room_result.transform
+    )
 
 
 def test_format_1_opens_whole_and_computes_what_it_did():
-    registrar, expected = MaLCARegistrar.from_pretrained(STORED / "format-1"), load_file(STORED / "format-1/expected.safetensors")
-    torch.testing.assert_close(registrar.state_dict(), load_file(STORED / "format-1/model.safetensors"), check_dtype=False)
+    registrar, expected = (
+        MaLCARegistrar.from_pretrained(STORED / "format-1"),
+        load_file(STORED / "format-1/expected.safetensors"),
+    )
+    torch.testing.assert_close(
+        registrar.state_dict(), load_file(STORED / "format-1/model.safetensors"), check_dtype=False
+    )
     pyramid = registrar.network.backbone.build_pyramid(expected["points"])
     (encoding,) = registrar.network.encode([pyramid])
-    torch.testing.assert_close(registrar.network.interact([encoding], [encoding])[0][0], expected["features"], atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(
+        registrar.network.interact([encoding], [encoding])[0][0], expected["features"], atol=1e-3, rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -41,7 +50,11 @@ def test_the_shipped_weights_are_the_preset_and_small(registrar):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("config.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 99'), "format version 99.*upgrade"),
+        (
+            "config.json",
+            lambda data: data.replace(b'"format_version": 1', b'"format_version": 99'),
+            "format version 99.*upgrade",
+        ),
         ("config.json", lambda data: data.replace(b'"heads"', b'"haeds"'), "no setting haeds"),
         ("config.json", lambda data: b"{}", "no 'format_version'"),
         ("model.safetensors", lambda data: data[:1000], "cannot load the checkpoint"),

@@ -16,13 +16,19 @@ from malca.simulation import simulate_pair
 def files(room, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     count = len(room[0])
-    write_points("a.ply", PointCloud(room[0], np.tile([0.0, 0, 1], (count, 1)), fields={"intensity": np.arange(count, dtype="u2")}))
+    write_points(
+        "a.ply",
+        PointCloud(room[0], np.tile([0.0, 0, 1], (count, 1)), fields={"intensity": np.arange(count, dtype="u2")}),
+    )
     write_points("b.laz", room[1])
     return tmp_path
 
 
 def test_register_writes_the_cloud_the_matrix_and_the_picture(files, room, capsys):
-    assert main(["register", "a.ply", "b.laz", "--output", "out.ply", "--plot", "out.png", "--save-transform", "pose.txt"]) == 0
+    assert (
+        main(["register", "a.ply", "b.laz", "--output", "out.ply", "--plot", "out.png", "--save-transform", "pose.txt"])
+        == 0
+    )
     printed, matrix, aligned = capsys.readouterr().out.splitlines(), np.loadtxt("pose.txt"), read_points("out.ply")
     assert misplacement(matrix, room[2], room[0]) < 0.03
     np.testing.assert_allclose(np.loadtxt(printed[:4]), matrix, atol=1e-11)

@@ -18,8 +18,10 @@ POINTS = np.random.default_rng(0).integers(1, 100, (40, 3)).astype(float)
     "cloud",
     [
         *(POINTS.astype(dtype) for dtype in ("f2", "f4", ">f8", "i1", "u2", "i8", np.longdouble)),
-        np.asfortranarray(POINTS), POINTS[::-1].copy()[::-1], np.repeat(POINTS, 2, 1)[:, ::2], np.broadcast_to(POINTS, POINTS.shape),
-        POINTS.tolist(), torch.tensor(POINTS, requires_grad=True), torch.tensor(POINTS).bfloat16(), torch.tensor(POINTS).int(),
+        np.asfortranarray(POINTS), POINTS[::-1].copy()[::-1], np.repeat(POINTS, 2, 1)[:, ::2],
+        np.broadcast_to(POINTS, POINTS.shape),
+        POINTS.tolist(), torch.tensor(POINTS, requires_grad=True), torch.tensor(POINTS).bfloat16(),
+        torch.tensor(POINTS).int(),
         PointCloud(POINTS), trimesh.PointCloud(POINTS), SimpleNamespace(points=POINTS.tolist()),
         SimpleNamespace(point=SimpleNamespace(positions=torch.tensor(POINTS))),
     ],
@@ -73,7 +75,13 @@ def test_bad_clouds_are_refused_by_name(registrar, cloud, message):
 
 @pytest.mark.parametrize(
     "option",
-    [{"voxel_size": 0}, {"voxel_size": np.nan}, {"initial": np.eye(3)}, {"initial": np.diag([1, 1, -1, 1])}, {"initial": np.diag([2, 2, 2, 1])}],
+    [
+        {"voxel_size": 0},
+        {"voxel_size": np.nan},
+        {"initial": np.eye(3)},
+        {"initial": np.diag([1, 1, -1, 1])},
+        {"initial": np.diag([2, 2, 2, 1])},
+    ],
 )
 def test_bad_options_are_refused_by_name(registrar, option):
     with pytest.raises(ValueError, match=next(iter(option))):

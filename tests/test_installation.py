@@ -7,7 +7,10 @@ from importlib.metadata import requires
 
 import malca
 
-BLOCKS = "morton_serialize, BiMambaEncoder, MCALayer, DualSoftmaxMatcher, fused_neighbor_matching, LocalRematcher, weighted_svd, KPFCN"
+BLOCKS = (
+    "morton_serialize, BiMambaEncoder, MCALayer, DualSoftmaxMatcher, "
+    "fused_neighbor_matching, LocalRematcher, weighted_svd, KPFCN"
+)
 
 
 def run_python(code, **environment):
@@ -18,7 +21,15 @@ def run_python(code, **environment):
 
 def test_the_base_install_is_wheels_from_a_registry():
     base = [line for line in requires("malca") if "extra ==" not in line]
-    assert {line.split(">=")[0] for line in base} == {"numba", "numpy", "safetensors", "scipy", "torch", "tqdm", "typing-extensions"}
+    assert {line.split(">=")[0] for line in base} == {
+        "numba",
+        "numpy",
+        "safetensors",
+        "scipy",
+        "torch",
+        "tqdm",
+        "typing-extensions",
+    }
 
 
 def test_it_registers_with_no_compiler_no_network_and_broken_accelerators(tmp_path):

@@ -52,9 +52,13 @@ def test_pickling(registrar, room, room_result):
     np.testing.assert_array_equal(result.transform, room_result.transform)
 
 
-@pytest.mark.parametrize("method", [method for method in ("fork", "spawn") if method in multiprocessing.get_all_start_methods()])
+@pytest.mark.parametrize(
+    "method", [method for method in ("fork", "spawn") if method in multiprocessing.get_all_start_methods()]
+)
 def test_worker_processes(registrar, room, room_result, method):
     loader = DataLoader(Registered(registrar, room[:2]), num_workers=1, multiprocessing_context=method, timeout=120)
     torch.testing.assert_close(next(iter(loader))[0], torch.from_numpy(room_result.transform), atol=1e-4, rtol=0)
     with multiprocessing.get_context(method).Pool(1) as pool:
-        np.testing.assert_allclose(pool.apply_async(registrar.register, room[:2]).get(60).transform, room_result.transform, atol=1e-4)
+        np.testing.assert_allclose(
+            pool.apply_async(registrar.register, room[:2]).get(60).transform, room_result.transform, atol=1e-4
+        )

@@ -131,15 +131,23 @@ def test_a_batch_equals_its_pairs_alone_and_is_differentiable(room):
     output = registrar(registrar.make_batch(pairs))
     for item, pair in enumerate(pairs):
         alone = registrar(registrar.make_batch([pair]))
-        torch.testing.assert_close(output.source_features[item, output.source_mask[item]], alone.source_features[0], rtol=1e-3, atol=1e-2)
+        torch.testing.assert_close(
+            output.source_features[item, output.source_mask[item]], alone.source_features[0], rtol=1e-3, atol=1e-2
+        )
         torch.testing.assert_close(output.matches.scores[item, :3], alone.matches.scores[0, :3], rtol=1e-2, atol=1e-6)
     output.matches.scores.sum().backward()
-    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in registrar.network.parameters())
+    assert all(
+        parameter.grad is not None and parameter.grad.isfinite().all() for parameter in registrar.network.parameters()
+    )
 
 
 def test_the_paper_preset_has_the_papers_sizes_and_runs(room):
     registrar = MaLCARegistrar.from_config("paper-rigid")
-    assert (len(registrar.network.layers), registrar.network.matcher.dim, registrar.rematcher.neighbors) == (3, 528, (100, 34, 12, 4))
+    assert (len(registrar.network.layers), registrar.network.matcher.dim, registrar.rematcher.neighbors) == (
+        3,
+        528,
+        (100, 34, 12, 4),
+    )
     result = registrar.register(*room[:2], voxel_size=0.1)
     assert np.linalg.det(result.transform) == pytest.approx(1)
     assert not result.success

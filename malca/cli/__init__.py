@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from malca import __version__
-from malca.cli import demo, evaluate, register, train
+from malca.cli import demo, evaluate, info, register, train
 from malca.cli.common import BAD_INPUT, tell
 
 
@@ -14,7 +14,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="malca", description="Align point clouds.")
     parser.add_argument("--version", action="version", version=f"malca {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name, module in {"register": register, "demo": demo, "evaluate": evaluate, "train": train}.items():
+    for module in (register, demo, evaluate, train, info):
+        name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

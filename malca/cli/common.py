@@ -24,7 +24,13 @@ def positive_int(text: str) -> int:
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", default="rigid", help="shipped weights or a checkpoint folder (default: rigid)")
+    parser.add_argument("--model", default="rigid", help="rigid (default), nonrigid, or a checkpoint folder")
+
+
+def add_backend_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend", default="graphscnet", help="of a non-rigid model: graphscnet (default), nicp, nsfp, nerfies or ndp"
+    )
 
 
 def without_nan(value: Any) -> Any:
@@ -35,11 +41,12 @@ def without_nan(value: Any) -> Any:
 
 
 def print_result(result: "Registration") -> None:
+    if result.warp_field:
+        print("the rigid part of the warp:")
     for row in result.transform:
         print(" ".join(f"{value:20.12f}" for value in row))
-    print(
-        f"{'aligned' if result.success else 'no reliable alignment'} (confidence {result.confidence:.2f}): {result.reason}"
-    )
+    verdict = "aligned" if result.success else "no reliable alignment"
+    print(f"{verdict} (confidence {result.confidence:.2f}): {result.reason}")
     print(f"overlap {result.overlap:.0%}, residual {result.residual:.3g}, voxel size {result.voxel_size:.3g}")
     if any(result.dropped):
         print("ignored {} source and {} target rows that are not finite, or zero".format(*result.dropped))

@@ -1,52 +1,33 @@
-"""Measure recall on a folder in the 3DMatch layout."""
+"""Measure a model on a folder in the 3DMatch or the 4DMatch layout."""
 
 import argparse
 import json
-import time
 from pathlib import Path
 
-from malca.cli.common import SUCCESS, add_model_argument, announcing_compilation, positive_int, without_nan
+from malca.cli.common import SUCCESS, add_backend_argument, announcing_compilation, positive_int, without_nan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, help="in Predator's or GeoTransformer's layout")
-    parser.add_argument("--benchmark", choices=["3DMatch", "3DLoMatch"], help="default: both")
+    parser.add_argument("folder", type=Path, help="in Predator's, GeoTransformer's or 4DMatch's layout")
+    parser.add_argument("--benchmark", metavar="NAME", help="such as 3DLoMatch (default: all in the folder)")
     parser.add_argument("--every", type=positive_int, default=1, metavar="N", help="take every Nth pair only")
     parser.add_argument("--json", action="store_true", help="print the tables as JSON")
-    add_model_argument(parser)
+    parser.add_argument("--model", help="shipped weights or a checkpoint folder (default: what suits the layout)")
+    add_backend_argument(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
-    from malca.datasets.threedmatch import BENCHMARKS, read_benchmark
-    from malca.evaluation.protocols import AVERAGES, score_pair, summarize
-    from malca.io import read_points
+    from malca.evaluation.run import find_suite
     from malca.registrar import MaLCARegistrar
 
-    names = [options.benchmark] if options.benchmark else BENCHMARKS
-    benchmarks = {name: pairs[:: options.every] for name in names if (pairs := read_benchmark(options.folder, name))}
-    if not benchmarks:
-        raise FileNotFoundError(
-            f"{options.folder} lists no pairs of {' or '.join(names)}: expected configs/benchmarks/<name>/<scene>/gt.log"
-        )
-    registrar, tables = MaLCARegistrar.from_pretrained(options.model), {}
+    suite, benchmarks = find_suite(options.folder, options.benchmark)
+    registrar, tables = MaLCARegistrar.from_pretrained(options.model or suite.model), {}
     with announcing_compilation():
         for name, pairs in benchmarks.items():
-            scores = []
-            for pair in tqdm(pairs, desc=name, unit="pair", mininterval=1):
-                source, target = read_points(pair.source), read_points(pair.target)
-                start = time.perf_counter()
-                result = registrar.register(source, target)
-                scores.append(score_pair(pair, result, time.perf_counter() - start))
-            tables[name] = summarize(scores)
+            tables[name] = suite.evaluate(registrar, name, pairs[:: options.every], backend=options.backend)
             if not options.json:
                 _print_table(name, tables[name])
-    if options.json:
-        print(json.dumps(without_nan(tables), indent=2))
-    else:
-        print(*(f"{name}: {meaning}" for name, meaning in AVERAGES.items()), sep="\n")
-        print("before, after: rematching. IR and FMR count consecutive pairs in both protocols.")
+    print(json.dumps(without_nan(tables), indent=2) if options.json else suite.legend)
     return SUCCESS
 
 
@@ -55,7 +36,7 @@ def _print_table(title: str, rows: dict[str, dict[str, float]]) -> None:
     print(title.ljust(width), *(name.rjust(size) for name, size in columns.items()), sep="  ")
     for label, row in rows.items():
         cells = (
-            f"{row[name]:{size}.{0 if name.startswith(('pairs', 'matches', 'time')) else 2}f}"
+            f"{row[name]:{size}.{0 if name.startswith(('pairs', 'matches', 'time')) else 3 if 'EPE' in name else 2}f}"
             for name, size in columns.items()
         )
         print(label.ljust(width), *cells, sep="  ")

@@ -8,6 +8,7 @@ from pathlib import Path
 from malca.cli.common import (
     NO_ALIGNMENT,
     SUCCESS,
+    add_backend_argument,
     add_model_argument,
     announcing_compilation,
     positive_int,
@@ -25,15 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", type=Path, help="the cloud that stays")
     parser.add_argument("-o", "--output", type=Path, help="write the whole source, aligned, with its other fields")
     parser.add_argument("--save-transform", type=Path, metavar="FILE", help="write the 4x4 matrix as text")
+    parser.add_argument("--save-warp", type=Path, metavar="FILE", help="write a non-rigid model's warp field")
     parser.add_argument("--plot", type=Path, metavar="PNG", help="draw the result")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.add_argument(
-        "--force", action="store_true", help="write the cloud and the matrix even without a reliable alignment"
-    )
+    parser.add_argument("--force", action="store_true", help="write the result even without a reliable alignment")
     parser.add_argument("--initial", type=Path, metavar="FILE", help="a 4x4 text matrix with a guess of the pose")
     parser.add_argument("--voxel-size", type=float, help="the working resolution (default: from the clouds' area)")
     parser.add_argument("--columns", type=positive_int, help="floats per point in a .bin file")
     add_model_argument(parser)
+    add_backend_argument(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -48,9 +49,12 @@ def run(options: argparse.Namespace) -> int:
 
     from malca.registrar import MaLCARegistrar
 
+    registrar = MaLCARegistrar.from_pretrained(options.model)
+    if options.save_warp and registrar.config.rigid:
+        raise ValueError("--save-warp needs a non-rigid model, such as --model nonrigid")
     with announcing_compilation():
-        result = MaLCARegistrar.from_pretrained(options.model).register(
-            source, target, voxel_size=options.voxel_size, initial=initial
+        result = registrar.register(
+            source, target, voxel_size=options.voxel_size, initial=initial, backend=options.backend
         )
     if options.json:
         print(
@@ -65,10 +69,12 @@ def run(options: argparse.Namespace) -> int:
     if result.success or options.force:
         if options.save_transform:
             write_transform(options.save_transform, result.transform)
+        if options.save_warp and result.warp_field:
+            result.warp_field.save(options.save_warp)
         if options.output:
-            write_points(options.output, source.transformed(result.transform))
-    elif options.output or options.save_transform:
-        tell("the cloud and the matrix were not written; --force writes them anyway")
+            write_points(options.output, result.align(source))
+    elif options.output or options.save_transform or options.save_warp:
+        tell("the result was not written; --force writes it anyway")
     if options.plot:
         result.plot(options.plot)
     return SUCCESS if result.success else NO_ALIGNMENT
@@ -80,7 +86,7 @@ def _check_outputs(options: argparse.Namespace) -> None:
     from malca.io.atomic import check_destination
 
     inputs = [path for path in (options.source, options.target, options.initial) if path]
-    outputs = [path for path in (options.output, options.save_transform, options.plot) if path]
+    outputs = [path for path in (options.output, options.save_transform, options.save_warp, options.plot) if path]
     for output, given in product(outputs, inputs):
         if _same_file(output, given):
             raise ValueError(f"{output} is an input, and would be replaced; choose another name")

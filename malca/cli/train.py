@@ -1,4 +1,4 @@
-"""Train a preset from scratch."""
+"""Train a preset, or fine-tune a checkpoint."""
 
 import argparse
 import logging
@@ -6,55 +6,58 @@ from pathlib import Path
 
 from malca.cli.common import SUCCESS, positive_int
 
+_RECIPE_OPTIONS = ("backbone_steps", "scorer_surveys", "learning_rate", "pairs", "augment", "bfloat16", "seed")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--preset", default="rigid", help="rigid (default) or paper-rigid")
-    parser.add_argument(
+    add = parser.add_argument
+    add("--preset", help="rigid, nonrigid, paper-rigid or paper-nonrigid (default: that of --init, or rigid)")
+    add(
         "--data",
         nargs="+",
         default=["simulated"],
         metavar="SOURCE",
-        help="simulated, or a folder of cloud_bin_K files with a gt.log",
+        help="simulated (default), a 3DMatch or 4DMatch folder, a folder of scans, or one of mesh sequences",
     )
-    parser.add_argument(
-        "--shares", nargs="+", type=float, metavar="SHARE", help="how often each source is drawn (default: alike)"
-    )
-    parser.add_argument("--steps", type=positive_int, required=True)
-    parser.add_argument(
-        "--backbone-steps", type=int, default=0, metavar="N", help="leave the MCA layers out of the first N steps"
-    )
-    parser.add_argument(
-        "--scorer-surveys",
-        type=positive_int,
-        default=500,
-        metavar="N",
-        help="scenes on which the verifier and the viewpoint finder are fitted",
-    )
-    parser.add_argument("--bfloat16", action="store_true", help="faster on CPUs with AVX-512 BF16 or AMX")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="the same command resumes from it")
+    add("--shares", nargs="+", type=float, metavar="SHARE", help="how often each source is drawn (default: alike)")
+    add("--steps", type=positive_int, required=True)
+    add("--out", type=Path, required=True, metavar="FOLDER", help="the same command resumes from it")
+    add("--init", metavar="MODEL", help="start from shipped weights or a checkpoint folder")
+    add("--learning-rate", type=float, metavar="RATE")
+    add("--pairs", type=positive_int, metavar="N", help="in a step, in each process")
+    add("--backbone-steps", type=int, metavar="N", help="leave the MCA layers out of the first N steps")
+    add("--scorer-surveys", type=int, metavar="N", help="scenes on which the scorers are fitted; 0 keeps them")
+    add("--no-augment", dest="augment", action="store_false", help="neither turn nor rescale the scans")
+    add("--bfloat16", action="store_true", help="faster on CPUs with AVX-512 BF16 or AMX")
+    add("--device", help="default: cuda if there is one")
+    add("--seed", type=int, default=0)
 
 
 def run(options: argparse.Namespace) -> int:
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from malca.datasets.folder import ScanFolder
-    from malca.simulation import simulate_survey
-    from malca.training.examples import SurveySource
-    from malca.training.loop import Recipe
-    from malca.training.run import train
+    from malca import Config, MaLCARegistrar
+    from malca.training import Recipe, open_training_data, starting_point, train
+    from malca.training.processes import join_world
 
     shares = options.shares or [1.0] * len(options.data)
     if len(shares) != len(options.data) or min(shares) <= 0:
         raise ValueError("--shares needs one positive number for each source in --data")
-    sources: list[SurveySource] = [
-        simulate_survey if name == "simulated" else ScanFolder(Path(name)) for name in options.data
-    ]
-    recipe = Recipe(
-        options.steps, options.backbone_steps, options.scorer_surveys, bfloat16=options.bfloat16, seed=options.seed
-    )
+    init = MaLCARegistrar.from_pretrained(options.init) if options.init else None
+    config = init.config if init and not options.preset else Config.preset(options.preset or "rigid")
+    data = [open_training_data(name, config.rigid) for name in options.data]
+    changes = {name: value for name in _RECIPE_OPTIONS if (value := getattr(options, name)) is not None}
+    recipe = Recipe.of(config, options.steps, fine_tuning=bool(init and init.config == config), **changes)
+    sources = [(each.train, share) for each, share in zip(data, shares, strict=True)]
+    validation = [(each.validation, share) for each, share in zip(data, shares, strict=True)]
     logging.getLogger("malca").setLevel(logging.INFO)
-    with logging_redirect_tqdm():
-        skipped = train(options.preset, list(zip(sources, shares, strict=True)), recipe, options.out)
-    print(f"saved to {options.out}; {skipped} steps were skipped as not finite")
+    with join_world(options.device) as world, logging_redirect_tqdm():
+        if not world.rank:
+            print(
+                f"world size {world.size}, on {world.device.type}: {'; '.join(each.description for each in data)}",
+                flush=True,
+            )
+        skipped = train(starting_point(config, init, options.seed), sources, recipe, options.out, validation, world)
+        if not world.rank:
+            print(f"saved to {options.out}; {skipped} steps were skipped as not finite")
     return SUCCESS

@@ -1,8 +1,10 @@
-"""The Redwood text files that hold 3DMatch's true poses (``gt.log``) and information matrices (``gt.info``)."""
+"""The Redwood layout: numbered scans, their true poses (``gt.log``) and information matrices (``gt.info``)."""
 
 from pathlib import Path
 
 import numpy as np
+
+from malca.io import SUFFIXES
 
 
 def read_log(path: Path, side: int = 4) -> dict[tuple[int, int], np.ndarray]:
@@ -14,3 +16,10 @@ def read_log(path: Path, side: int = 4) -> dict[tuple[int, int], np.ndarray]:
             f"{path} is not a list of 'i j n' lines, each followed by a {side}x{side} matrix: {error}"
         ) from error
     return {(int(record[0]), int(record[1])): record[3:].reshape(side, side) for record in records}
+
+
+def scan_path(folder: Path, number: int) -> Path:
+    for path in sorted(folder.glob(f"cloud_bin_{number}.*")):
+        if path.stem == f"cloud_bin_{number}" and path.suffix.lower() in SUFFIXES:
+            return path
+    raise FileNotFoundError(f"{folder} has no point file named cloud_bin_{number}")

@@ -1,4 +1,4 @@
-"""The 3DMatch and 3DLoMatch test sets, in Predator's or GeoTransformer's layout."""
+"""3DMatch and 3DLoMatch, in Predator's or GeoTransformer's layout."""
 
 import warnings
 from pathlib import Path
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from malca.datasets.folder import scan_path
-from malca.datasets.logs import read_log
+from malca.datasets.logs import read_log, scan_path
 from malca.io import load_pickle
 
 BENCHMARKS = ("3DMatch", "3DLoMatch")
-_FRAGMENTS = ("data/indoor/test", "data/3DMatch/data/test", "data/test", "indoor/test", "test")
+_DATA = ("data/indoor", "data/3DMatch/data", "data", "indoor", ".")
+_FRAGMENTS = tuple(f"{place}/test" for place in _DATA)
 _TRUTHS = ("configs/benchmarks", "data/3DMatch/metadata/benchmarks", "metadata/benchmarks", "benchmarks")
 _PAIR_LISTS = ("configs/indoor", "configs/3dmatch", "data/3DMatch/metadata", "metadata", ".")
 
@@ -30,7 +30,8 @@ def read_benchmark(root: Path, benchmark: str) -> list[BenchmarkPair]:
     fragments = next((root / place for place in _FRAGMENTS if (root / place).is_dir()), None)
     if fragments is None:
         raise FileNotFoundError(
-            f"{root} does not have the 3DMatch layout: found no {_FRAGMENTS[0]} or {_FRAGMENTS[1]} in it"
+            f"{root} does not have the 3DMatch layout, or 4DMatch's: "
+            f"found no {_FRAGMENTS[0]}, {_FRAGMENTS[1]} or split/4DMatch in it"
         )
     records = _from_logs(root, benchmark) or _from_pair_list(root, benchmark)
     if absent := {scene for scene, *_ in records if not (fragments / scene).is_dir()}:
@@ -61,20 +62,65 @@ def _from_logs(root: Path, benchmark: str) -> list[tuple]:
     return records
 
 
-def _from_pair_list(root: Path, benchmark: str) -> list[tuple]:
-    path = next((path for place in _PAIR_LISTS if (path := root / place / f"{benchmark}.pkl").is_file()), None)
-    if path is None:
+def has_test_split(root: Path) -> bool:
+    return any(any(root.glob(f"{place}/*/cloud_bin_*")) for place in _FRAGMENTS)
+
+
+def read_training_links(root: Path, split: str) -> list[tuple[Path, Path, np.ndarray]]:
+    """Source, target and pose for each pair of ``train`` or ``val``. Empty if ``root`` has no such list."""
+    if (path := _find_pair_list(root, f"{split}_info", split)) is None:
         return []
+    pairs = _read_pair_list(path)
+    for data in (root / place for place in _DATA):
+        if links := [(data / p.source, data / p.target, p.pose) for p in pairs if (data / p.source).parent.is_dir()]:
+            if len(links) < len(pairs):
+                warnings.warn(
+                    f"leaving out {len(pairs) - len(links)} pairs of {path} whose scenes are missing", stacklevel=2
+                )
+            return links
+    raise FileNotFoundError(f"none of the scans that {path} lists is under {root / _DATA[0]} or {root / _DATA[1]}")
+
+
+class _Listed(NamedTuple):
+    source: Path
+    target: Path
+    pose: np.ndarray
+    information: np.ndarray | None
+
+
+def _find_pair_list(root: Path, *names: str) -> Path | None:
+    return next(
+        (path for place in _PAIR_LISTS for name in names if (path := root / place / f"{name}.pkl").is_file()), None
+    )
+
+
+def _read_pair_list(path: Path) -> list[_Listed]:
+    """Predator's is a dict of lists, GeoTransformer's a list of dicts."""
     listed = load_pickle(path)
-    if not isinstance(listed, dict) or "gt_cov" not in listed:
-        raise ValueError(
-            f"{path} has no information matrices, which recall needs; add {_TRUTHS[0]}/{benchmark}/<scene>/gt.log and gt.info"
+    try:
+        if isinstance(listed, dict):
+            columns = [listed[key] for key in ("src", "tgt", "rot", "trans")]
+            rows = list(zip(*columns, listed.get("gt_cov", [None] * len(listed["src"])), strict=True))
+        else:
+            rows = [(*(pair[key] for key in ("pcd1", "pcd0", "rotation", "translation")), None) for pair in listed]
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a pair list of Predator or GeoTransformer: {error!r}") from error
+    return [
+        _Listed(
+            Path(source), Path(target), np.vstack([np.column_stack([rotation, np.ravel(shift)]), [0, 0, 0, 1]]), more
         )
-    records = []
-    for source, target, rotation, shift, information in zip(
-        *(listed[key] for key in ("src", "tgt", "rot", "trans", "gt_cov")), strict=True
-    ):
-        pose = np.block([[rotation, np.reshape(shift, (3, 1))], [np.array([[0, 0, 0, 1]])]])
-        numbers = (int(Path(name).stem.rpartition("_")[2]) for name in (source, target))
-        records.append((Path(source).parent.name, *numbers, pose, np.asarray(information)))
+        for source, target, rotation, shift, more in rows
+    ]
+
+
+def _from_pair_list(root: Path, benchmark: str) -> list[tuple]:
+    path, records = _find_pair_list(root, benchmark), []
+    for source, target, pose, information in _read_pair_list(path) if path else ():
+        if information is None:
+            raise ValueError(
+                f"{path} has no information matrices, which recall needs; "
+                f"add {_TRUTHS[0]}/{benchmark}/<scene>/gt.log and gt.info"
+            )
+        numbers = (int(name.stem.rpartition("_")[2]) for name in (source, target))
+        records.append((source.parent.name, *numbers, pose, np.asarray(information)))
     return records

@@ -14,7 +14,7 @@ def inlier_ratio(source: np.ndarray, target: np.ndarray, truth: np.ndarray) -> f
 
 
 def benchmark_error(estimate: np.ndarray, truth: np.ndarray, information: np.ndarray) -> float:
-    """3DMatch's stand-in for the RMSE over the overlap. It counts rotations by half their angle, so it is not that RMSE."""
+    """3DMatch's stand-in for the RMSE over the overlap. Unlike that, it counts rotations by half their angle."""
     if information[0, 0] <= 0:
         return np.inf
     difference = np.linalg.solve(truth, estimate)

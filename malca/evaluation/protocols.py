@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from malca.result import Registration
 
 AVERAGES = {
-    "mean of scenes": "Predator's and GeoTransformer's protocol: RR on non-consecutive pairs, RRE and RTE as scene medians",
+    "mean of scenes": "Predator's protocol: RR on non-consecutive pairs, RRE and RTE as scene medians",
     "over pairs": "Lepard's protocol: every pair counts alike, consecutive ones too; RRE and RTE as medians",
 }
 

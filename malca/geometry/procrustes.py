@@ -89,7 +89,7 @@ def _check_shapes(source: Tensor, target: Tensor, weights: Tensor | None) -> Non
 
 
 class _NearestRotation(torch.autograd.Function):
-    """Its derivative divides by sums of singular values. The SVD's own divides by differences, which symmetry makes 0."""
+    """Its derivative divides by sums of singular values. The SVD's divides by differences, 0 under symmetry."""
 
     @staticmethod
     def forward(ctx: Any, matrices: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +27,10 @@ class Level:
     finer: Tensor  # (N, K) rows of the level below; K is 0 on the first level
     coarser: Tensor  # (N, J) rows of the level above; J is 0 on the last level
 
+    def to(self, device: torch.device) -> "Level":
+        moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
+        return replace(self, **moved)
+
 
 Pyramid = tuple[Level, ...]
 
@@ -36,7 +41,8 @@ def build_pyramid(points: Tensor, neighbors: tuple[int, ...], upsample_neighbors
     ``neighbors`` has each level's neighbour count. A level with too few points repeats the nearest one.
     """
     Shapes().check("points", points, "N 3")
-    indexes, normals = [NeighborIndex(points)], []
+    indexes = [NeighborIndex(points)]
+    normals: list[Tensor] = []
     for depth in range(len(neighbors)):
         below = indexes[-1]
         pooled, labels = voxel_pool(below.points, 2.0**depth)

@@ -28,7 +28,7 @@ def robust_center(points: Tensor) -> Tensor:
 
 
 def voxel_size_for(points: Tensor, budget: int) -> float:
-    """The side of the grid on which ``points`` fill about ``budget`` cubes, or fewer if the cloud is too sparse for that.
+    """The side of the grid on which ``points`` fill about ``budget`` cubes, or fewer if they are too sparse.
 
     It follows the surface's area, whatever the unit and the density.
     """

@@ -1,5 +1,7 @@
 """Rigid transforms, with any leading axes. Everywhere, ``target ≈ rotation @ source + translation``."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -23,6 +25,20 @@ def transform(matrix: Tensor, points: Tensor) -> Tensor:
 def invert(matrix: Tensor) -> Tensor:
     rotation = matrix[..., :3, :3].mT
     return to_matrix(rotation, -(rotation @ matrix[..., :3, 3:])[..., 0])
+
+
+def rotation_from_vector(vectors: Tensor) -> Tensor:
+    """Cayley's rotations ``(..., 3, 3)``. For small ``vectors`` ``(..., 3)`` these are axis times angle."""
+    half = cross_matrix(vectors / 2)
+    scale = 2 / (1 + vectors.square().sum(-1) / 4)
+    return torch.eye(3, device=vectors.device) + scale[..., None, None] * (half + half @ half)
+
+
+def sphere_points(count: int) -> Tensor:
+    """Evenly spread unit vectors ``(count, 3)``."""
+    height = torch.linspace(1, -1, 2 * count + 1)[1::2]
+    angle, ring = torch.arange(count) * math.pi * (3 - math.sqrt(5)), (1 - height**2).sqrt()
+    return torch.stack([ring * angle.cos(), ring * angle.sin(), height], -1)
 
 
 def cross_matrix(vectors: Tensor) -> Tensor:

@@ -4,10 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from malca._padding import gather
 from malca.ops.compatibility import second_order_counts
+from malca.ops.neighbors import NeighborIndex
 
-_VOTERS = 256
+_VOTERS, _NEARBY_VOTERS = 256, 16
 _LEAST_SUPPORT = 0.4  # of the best match's
+_LEAST_LOCAL_SUPPORT = 0.15  # of the most that is possible
 
 
 def distances(a: Tensor, b: Tensor) -> Tensor:
@@ -36,3 +39,12 @@ def screen_second_order(source: Tensor, target: Tensor, tolerance: float, genera
     seeds = torch.arange(len(order), device=order.device)
     support = second_order_counts(next(ends), next(ends), seeds, min(_VOTERS, len(order)), tolerance).sum(1)
     return order[support >= _LEAST_SUPPORT * support.max()].sort().values
+
+
+def screen_locally(source: Tensor, target: Tensor, tolerance: float) -> Tensor:
+    """The same test among each match's nearest ones only, which is all that a deforming shape can pass."""
+    nearby = NeighborIndex(source).query(source, min(_NEARBY_VOTERS, len(source)))[1]
+    p, q = gather(source, nearby), gather(target, nearby)
+    agree = (distances(p, p) - distances(q, q)).abs() < tolerance
+    own = (distances(source[:, None], p) - distances(target[:, None], q)).abs() < tolerance
+    return ((agree & own & own.mT).float().mean((1, 2)) >= _LEAST_LOCAL_SUPPORT).nonzero()[:, 0]

@@ -20,7 +20,7 @@ def fused_neighbor_matching(
     Distances between features are Euclidean. ``k = 1`` gives mutual nearest neighbours.
 
     Shape:
-        Features ``(B, N, C)`` and ``(B, M, C)``, and boolean masks ``(B, N)`` and ``(B, M)``, give boolean ``(B, N, M)``.
+        Features ``(B, N, C)`` and ``(B, M, C)``, and masks ``(B, N)`` and ``(B, M)``, give boolean ``(B, N, M)``.
 
     Example:
         >>> source, target = torch.tensor([[[0.0], [1.0]]]), torch.tensor([[[0.1], [0.3], [5.0]]])

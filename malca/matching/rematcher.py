@@ -11,7 +11,7 @@ from malca._padding import gather, mask_or_all, take_rows
 from malca._shapes import Shapes
 from malca.geometry.procrustes import weighted_svd
 from malca.matches import Matches
-from malca.matching.consistency import anchored_compatibility, distances, screen_second_order
+from malca.matching.consistency import anchored_compatibility, distances, screen_locally, screen_second_order
 from malca.matching.fused import fused_candidates
 from malca.ops.neighbors import NeighborIndex
 
@@ -21,7 +21,7 @@ class _Cloud(NamedTuple):
 
     features: Tensor
     points: Tensor
-    index: NeighborIndex
+    tree: NeighborIndex
     rows: Tensor  # in the caller's padded cloud
     places: Tensor  # of the caller's rows here; -1 for padding
 
@@ -35,7 +35,7 @@ class _Cloud(NamedTuple):
         )
 
     def regions(self, seeds: Tensor, size: int) -> Tensor:
-        return self.index.query(gather(self.points, seeds), min(size, len(self.points)))[1]
+        return self.tree.query(gather(self.points, seeds), min(size, len(self.points)))[1]
 
 
 class LocalRematcher(nn.Module):
@@ -53,7 +53,8 @@ class LocalRematcher(nn.Module):
         budget: seeds times region size, in each round.
         k: of the fused neighbour matching.
         agreement: the share of a region's matches that must agree with one of them.
-        screen: whether to screen the merged matches, which assumes that the whole motion is rigid.
+        rigid: whether the screening may assume that the whole motion is rigid, or only that it is so locally.
+        fused: whether to use fused neighbour matching within a region, or each source point's nearest feature.
         seed: of the private generator that draws the seeds.
 
     Shape:
@@ -77,7 +78,8 @@ class LocalRematcher(nn.Module):
         budget: int = 10_000,
         k: int = 3,
         agreement: float = 0.5,
-        screen: bool = True,
+        rigid: bool = True,
+        fused: bool = True,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -86,7 +88,7 @@ class LocalRematcher(nn.Module):
         if any(size < 3 for size in neighbors):
             raise ValueError(f"a region needs at least 3 neighbors, got {tuple(neighbors)}")
         self.tolerance, self.neighbors, self.budget = tolerance, tuple(neighbors), budget
-        self.k, self.agreement, self.screen, self.seed = k, agreement, screen, seed
+        self.k, self.agreement, self.rigid, self.fused, self.seed = k, agreement, rigid, fused, seed
 
     @torch.no_grad()
     def forward(
@@ -121,12 +123,9 @@ class LocalRematcher(nn.Module):
                 torch.randperm(len(pairs), generator=generator)[: max(1, self.budget // size)].to(pairs.device)
             ]
             found = self._match_regions(source, target, seeds, size)
-            if len(found) and self.screen:
-                found = found[
-                    screen_second_order(
-                        source.points[found[:, 0]], target.points[found[:, 1]], self.tolerance, generator
-                    )
-                ]
+            if len(found):
+                ends = source.points[found[:, 0]], target.points[found[:, 1]], self.tolerance
+                found = found[screen_second_order(*ends, generator) if self.rigid else screen_locally(*ends)]
             pairs = found if len(found) else pairs
         scores, order = ((1 + _cosines(source, target, pairs)) / 2).clamp(0, 1).sort(descending=True, stable=True)
         return torch.stack([source.rows[pairs[:, 0]], target.rows[pairs[:, 1]]], -1)[order], scores
@@ -137,6 +136,8 @@ class LocalRematcher(nn.Module):
         source_region, target_region = gather(source.points, source_rows), gather(target.points, target_rows)
         similarity = gather(source.features, source_rows) @ gather(target.features, target_rows).mT
         i, j, kept = fused_candidates(-similarity, self.k)
+        if not self.fused:
+            kept = (torch.arange(kept.shape[1], device=kept.device) < source_rows.shape[1]).expand_as(kept)
         front = kept.argsort(dim=1, descending=True, stable=True)[:, : int(kept.sum(1).max())]
         i, j, kept = (x.gather(1, front) for x in (i, j, kept))
         p, q = take_rows(source_region, i), take_rows(target_region, j)

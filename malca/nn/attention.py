@@ -26,7 +26,7 @@ class Attention(nn.Module):
         context_mask: Tensor | None = None,
         positions: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
-        """``features`` ``(B, N, dim)`` and finite ``context`` ``(B, M, dim)``; ``positions`` turns the rotary code on."""
+        """``features`` ``(B, N, dim)`` and finite ``context`` ``(B, M, dim)``; ``positions`` for a rotary code."""
         own, other = self.norm(features), self.norm(context)
         query, key, value = self.query(own), self.key(other), self.value(other)
         if positions is not None:

@@ -3,7 +3,6 @@
 A kernel turns the edges of a neighbourhood into influences once; every convolution on that neighbourhood shares them.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from malca._padding import gather
 from malca.geometry.pyramid import Level
-from malca.geometry.transforms import cross_matrix
+from malca.geometry.transforms import cross_matrix, sphere_points
 from malca.ops.edges import EDGE_CHANNELS, describe_edges
 
 _RADIUS = 2.5  # of a convolution, in voxels
@@ -32,12 +31,9 @@ class RigidKernel(nn.Module):
     has_vector = False
     kernel_points: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, summary_only: bool = False) -> None:
         super().__init__()
-        height = torch.linspace(1, -1, 29)[1::2]
-        angle = torch.arange(14) * math.pi * (3 - math.sqrt(5))
-        ring = (1 - height**2).sqrt()
-        shell = torch.stack([ring * angle.cos(), ring * angle.sin(), height], -1)
+        shell = sphere_points(self.size - 1)
         self.register_buffer("kernel_points", torch.cat([torch.zeros(1, 3), 0.66 * _RADIUS * shell]))
 
     def forward(self, centers: Level, supports: Level, rows: Tensor, voxel: float) -> Influence:
@@ -62,10 +58,11 @@ class InvariantKernel(nn.Module):
     summary_size = 24
     has_vector = True
 
-    def __init__(self) -> None:
+    def __init__(self, summary_only: bool = False) -> None:
         super().__init__()
         self.hidden = nn.Linear(EDGE_CHANNELS, self.summary_size)
-        self.influence = nn.Linear(self.summary_size, self.size + 1)
+        if not summary_only:
+            self.influence = nn.Linear(self.summary_size, self.size + 1)
         nn.init.normal_(self.hidden.weight, std=0.7)
 
     def forward(self, centers: Level, supports: Level, rows: Tensor, voxel: float) -> Influence:

@@ -54,7 +54,7 @@ class KPFCN(nn.Module):
         super().__init__()
         self.config = config = config or BackboneConfig()
         kernel, widths = KERNELS[config.kernel], config.widths
-        self.stem_kernel = kernel()
+        self.stem_kernel = kernel(summary_only=True)
         self.stem = _Unary(kernel.summary_size, config.stem_width, config)
         self.stages = nn.ModuleList(_Stage(depth, config) for depth in range(len(widths)))
         self.decoders = nn.ModuleDict(

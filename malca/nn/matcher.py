@@ -125,7 +125,9 @@ class DualSoftmaxMatcher(nn.Module):
         rows, columns = (torch.arange(len(side), device=side.device) for side in (source, target))
         only_column = best_column[best_row] != columns
         i, j = torch.cat([rows, best_row[only_column]]), torch.cat([best_column, columns[only_column]])
-        confidence = (2 * (gather(source, i) * gather(target, j)).sum(-1) + row_bias[i] + column_bias[j]).clamp(max=0).exp()
+        confidence = (
+            (2 * (gather(source, i) * gather(target, j)).sum(-1) + row_bias[i] + column_bias[j]).clamp(max=0).exp()
+        )
         passed = confidence >= self.threshold
         if self.mutual:
             passed &= F.pad(best_row[best_column] == rows, (0, len(i) - len(rows)))

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import torch
 from torch import Tensor, nn
 
 from malca._padding import zero_padding
@@ -33,7 +32,8 @@ class MCALayer(nn.Module):
 
     Example:
         >>> layer = MCALayer(64)
-        >>> source, target = layer(torch.randn(1, 50, 64), torch.randn(1, 80, 64), torch.rand(1, 50, 3), torch.rand(1, 80, 3))
+        >>> points = torch.rand(1, 50, 3), torch.rand(1, 80, 3)
+        >>> source, target = layer(torch.randn(1, 50, 64), torch.randn(1, 80, 64), *points)
         >>> source.shape, target.shape
         (torch.Size([1, 50, 64]), torch.Size([1, 80, 64]))
     """

@@ -1,5 +1,7 @@
 """Counting the matches that could be right together."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numba.extending import intrinsic
@@ -84,9 +86,11 @@ def _agreement(
             bits[i, byte] = (words[byte] * np.uint64(0x0102040810204080)) >> np.uint64(56)
 
 
-@intrinsic
-def _ones(_context, word):  # type: ignore[no-untyped-def]
+def _count_ones(_context: Any, word: Any) -> Any:
     return word(word), lambda _context, builder, _signature, args: builder.ctpop(args[0])
+
+
+_ones: Any = intrinsic(_count_ones)
 
 
 @kernel

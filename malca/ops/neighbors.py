@@ -4,8 +4,11 @@ import math
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from malca.ops.accelerators import nearest_pykeops
+from malca.ops.backends import backend_for
 from malca.ops.jit import as_array, kernel, run_split
 
 _LEAF_SIZE = 24
@@ -13,11 +16,12 @@ _TORCH_BLOCK = 1 << 24
 
 
 class NeighborIndex:
-    """Exact search among finite float32 ``points`` ``(N, 3)``: a k-d tree on the CPU, blocks of distances elsewhere."""
+    """Exact search among finite float32 ``points`` ``(N, 3)``: a k-d tree on the CPU, all distances elsewhere."""
 
     def __init__(self, points: Tensor) -> None:
         self.points = points.detach().float()
-        self._tree = _build_tree(as_array(points)) if points.is_cpu else None
+        self._backend = backend_for("neighbors", points.device).name
+        self._tree = _build_tree(as_array(points)) if self._backend == "numba" else None
 
     def query(self, queries: Tensor, k: int = 1, radius: float = math.inf) -> tuple[Tensor, Tensor]:
         """Distances and rows ``(..., k)`` for ``queries`` ``(..., 3)``, nearest first.
@@ -26,7 +30,7 @@ class NeighborIndex:
         """
         flat = queries.detach().reshape(-1, 3).float()
         if self._tree is None:
-            distances, rows = nearest_torch(self.points, flat, k, radius)
+            distances, rows = nearest_by_force(self.points, flat, k, radius, self._backend)
         else:
             distances, rows = (
                 torch.empty(len(flat), k, dtype=torch.float32),
@@ -39,14 +43,21 @@ class NeighborIndex:
         return distances.view(*queries.shape[:-1], k), rows.view(*queries.shape[:-1], k)
 
 
-def nearest_torch(points: Tensor, queries: Tensor, k: int, radius: float) -> tuple[Tensor, Tensor]:
+def _nearest_torch(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
     found = [
-        torch.cdist(block, points, compute_mode="donot_use_mm_for_euclid_dist").topk(min(k, len(points)), largest=False)
+        torch.cdist(block, points, compute_mode="donot_use_mm_for_euclid_dist").topk(k, largest=False)
         for block in queries.split(max(1, _TORCH_BLOCK // max(1, len(points))))
     ]
+    return torch.cat([block.values for block in found]), torch.cat([block.indices for block in found])
+
+
+def nearest_by_force(
+    points: Tensor, queries: Tensor, k: int, radius: float, backend: str = "torch"
+) -> tuple[Tensor, Tensor]:
+    search = nearest_pykeops if backend == "pykeops" and len(points) and len(queries) else _nearest_torch
+    distances, rows = search(points, queries, min(k, len(points)))
     missing = (0, max(0, k - len(points)))
-    distances = torch.nn.functional.pad(torch.cat([block.values for block in found]), missing, value=math.inf)
-    rows = torch.nn.functional.pad(torch.cat([block.indices for block in found]), missing)
+    distances, rows = F.pad(distances, missing, value=math.inf), F.pad(rows, missing)
     beyond = distances >= radius
     return distances.masked_fill(beyond, math.inf), rows.masked_fill(beyond, -1)
 
@@ -90,7 +101,7 @@ def _build_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray,
 
 
 @kernel
-def _partition(columns: np.ndarray, rows: np.ndarray, start: int, stop: int, axis: int, split: float) -> int:
+def _partition(columns: np.ndarray, rows: np.ndarray, start: int, stop: int, axis: int, split: float) -> np.int64:
     middle = np.uint64(start)
     for i in range(
         np.uint64(start), np.uint64(stop)
@@ -104,7 +115,7 @@ def _partition(columns: np.ndarray, rows: np.ndarray, start: int, stop: int, axi
 
 
 @kernel
-def _box_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> float:
+def _box_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> np.floating:
     zero = np.float32(0)
     dx = max(max(boxes[node, 0] - x, x - boxes[node, 3]), zero)
     dy = max(max(boxes[node, 1] - y, y - boxes[node, 4]), zero)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from malca.ops import scan_kernels
+from malca.ops.accelerators import scan_mamba_ssm
+from malca.ops.backends import backend_for
 from malca.ops.jit import as_array, run_split
 
 _TORCH_CHUNK = 256
@@ -19,7 +21,8 @@ def selective_scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) ->
     ``(batch, L, N)``. ``delta * A`` must not be positive. Half-precision input is scanned in float32.
     """
     dtype = torch.promote_types(u.dtype, torch.float32)
-    scan = _NumbaScan.apply if u.is_cpu and dtype == torch.float32 else selective_scan_torch
+    name = backend_for("scan", u.device).name if dtype == torch.float32 else "torch"
+    scan = {"numba": _NumbaScan.apply, "mamba-ssm": scan_mamba_ssm, "torch": selective_scan_torch}[name]
     return scan(*(tensor.to(dtype) for tensor in (u, delta, A, B, C))).to(u.dtype)
 
 

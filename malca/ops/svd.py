@@ -9,7 +9,7 @@ from malca.ops.jit import as_array, kernel, run_split
 
 
 def proper_svd(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """``U, S, V`` of finite ``(N, 3, 3)``, without gradients. The smallest singular value takes the determinant's sign."""
+    """``U, S, V`` of finite ``(N, 3, 3)``, without gradients. The last of ``S`` takes the determinant's sign."""
     # The kernel squares the matrix, which only float32 input can afford.
     if not matrices.is_cpu or matrices.dtype != torch.float32:
         return proper_svd_torch(matrices.detach())

@@ -46,7 +46,7 @@ def gather_evidence(poses: Tensor, source: Side, target: Side, matches: MatchSet
 def _one_way(poses: Tensor, own: Side, other: Side) -> Tensor:
     level, surface = own.scan.level, other.scan.surface
     moved, normals = transform(poses, level.points[own.probes]), rotate(poses, level.normals[own.probes])
-    distances, nearest = surface.index.query(moved, 1, _REACH)
+    distances, nearest = surface.tree.query(moved, 1, _REACH)
     pose, probe = (nearest[..., 0] >= 0).nonzero().unbind(1)
     distance, partner = distances[pose, probe, 0], nearest[pose, probe, 0]
     point, normal, other_normal = (
@@ -54,7 +54,7 @@ def _one_way(poses: Tensor, own: Side, other: Side) -> Tensor:
         normals[pose, probe],
         F.normalize(surface.normals[partner], dim=-1),
     )
-    height = ((surface.index.points[partner] - point) * other_normal).sum(-1).abs()
+    height = ((surface.points[partner] - point) * other_normal).sum(-1).abs()
     cosine = (F.normalize(normal, dim=-1) * other_normal).sum(-1)
     facing = cosine * level.facing[own.probes][probe] * other.scan.encoding.pyramid[0].facing[partner]
     features = gather(own.vectors, own.probes[probe]), gather(other.vectors, other.scan.nearest_feature[partner])
@@ -63,7 +63,8 @@ def _one_way(poses: Tensor, own: Side, other: Side) -> Tensor:
     touching = (distance < 1.4).float()
     above = ((height > 1) & (height > 0.8 * distance)).float()  # over the other's surface, not past its rim
     when_touching = [
-        torch.ones_like(height), height, cosine.abs(), (cosine.abs() < 0.7).float(), (facing < -0.3).float(), own.overlap[probe],
+        torch.ones_like(height), height, cosine.abs(), (cosine.abs() < 0.7).float(), (facing < -0.3).float(),
+        own.overlap[probe],
         likeness.clamp(min=-6), F.softplus(likeness - 2), (likeness > 3).float(), (likeness < -2).float(),
     ]  # fmt: skip
     terms = torch.cat([torch.stack(when_touching, 1) * touching[:, None], above[:, None]], 1)
@@ -87,14 +88,15 @@ def _one_way(poses: Tensor, own: Side, other: Side) -> Tensor:
             rate(crossing), rate(opposed), rate(unlike), rate(hovering), rate(violating), rate(hidden),
             expected / (own.overlap.sum() + 1), count / len(own.probes),
             *(stiffness(moved, normals, contact)[:, :2] * count[:, None]).log1p().unbind(1),
-            torch.full_like(count, other.scan.viewpoint is not None), torch.full_like(count, other.scan.viewpoint_is_exact),
+            torch.full_like(count, other.scan.viewpoint is not None),
+            torch.full_like(count, other.scan.viewpoint_is_exact),
         ],
         1,
     )  # fmt: skip
 
 
 def stiffness(points: Tensor, normals: Tensor, weights: Tensor, other_normals: Tensor | None = None) -> Tensor:
-    """How firmly surfaces ``(H, N, 3)`` resist each of six motions, the loosest first: 0 where they slide, at most about 1."""
+    """How firmly surfaces ``(H, N, 3)`` resist each of six motions, the loosest first: from 0 (sliding) to 1."""
     weights = (weights / weights.sum(1, keepdim=True).clamp(min=1e-6))[:, None]
     arms = points - weights @ points
     arms = arms * (weights @ arms.square()).sum(-1, keepdim=True).clamp(min=1e-6).rsqrt()

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca._padding import gather
-from malca.geometry.procrustes import fit_from_moments, weighted_svd
+from malca.geometry.procrustes import RigidFit, fit_from_moments, weighted_svd
 from malca.ops.compatibility import second_order_counts
 
 INLIER_RADIUS = 2.2
@@ -42,11 +42,15 @@ class MatchSet:
         return ((torch.cat(factors, 1) / -(radius**2)) @ self._products.T).clamp_(min=0)
 
     def refit(self, poses: Tensor, radius: float) -> Tensor:
-        sums = self.inliers(poses, radius) @ (self._products * self.weights[:, None])
+        fit = self.fit(self.inliers(poses, radius))
+        return torch.where(fit.valid[:, None, None], fit.matrix, poses)
+
+    def fit(self, shares: Tensor) -> RigidFit:
+        """One fit for each row of ``shares`` ``(H, K)``."""
+        sums = shares @ (self._products * self.weights[:, None])
         moments = sums / sums[:, 15:16].clamp(min=1e-9)
         p, q = moments[:, 9:12], moments[:, 12:15]
-        fit = fit_from_moments(moments[:, :9].view(-1, 3, 3) - q[:, :, None] * p[:, None], p, q)
-        return torch.where(fit.valid[:, None, None], fit.matrix, poses)
+        return fit_from_moments(moments[:, :9].view(-1, 3, 3) - q[:, :, None] * p[:, None], p, q)
 
 
 def propose_poses(matches: MatchSet, seeds: int) -> tuple[Tensor, Tensor]:

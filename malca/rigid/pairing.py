@@ -29,14 +29,17 @@ class Effort(NamedTuple):
 
 class Pairing:
     def __init__(self, network: Network, source: Scan, target: Scan) -> None:
-        self.source, self.target = source, target
+        self.source, self.target, self.cell = source, target, 2.0**network.level
         matcher, scans = network.matcher, (source, target)
         features = [side[0][None] for side in network.interact([source.encoding], [target.encoding])]
         self.points = source.level.points[None], target.level.points[None]
         self.vectors = [matcher.embed(*side) for side in zip(features, self.points, strict=True)]
         vectors, logits = [side[0] for side in self.vectors], [matcher.overlap_logits(side)[0] for side in features]
         partitions = log_partitions(*vectors)
-        self.matches = Matches.stack([matcher.pick(*vectors, *(F.logsigmoid(logits[i]) - partitions[i] for i in (0, 1)))])
+        self.matches = Matches.stack(
+            [matcher.pick(*vectors, *(F.logsigmoid(logits[i]) - partitions[i] for i in (0, 1)))]
+        )
+        self.overlap_logits, self.log_partitions = logits, partitions
         self.sides = [Side.of(scans[i], vectors[i], logits[i], partitions[i], len(vectors[1 - i])) for i in (0, 1)]
         self.match_set = self._match_set(len(self.matches.scores[0]))
 
@@ -48,8 +51,10 @@ class Pairing:
 
     def polish(self, poses: Tensor) -> Tensor:
         level = self.source.level
-        ends = sample_rows(torch.cat([level.points, level.normals], 1), _POLISH_POINTS).split(3, 1)
-        return refine_poses(poses, *ends, self.target.surface, self._anchors(poses), _ANCHOR_SHARE, _POLISH_RADII)
+        points, normals = sample_rows(torch.cat([level.points, level.normals], 1), _POLISH_POINTS).split(3, 1)
+        return refine_poses(
+            poses, points, normals, self.target.surface, self._anchors(poses), _ANCHOR_SHARE, _POLISH_RADII
+        )
 
     def _anchors(self, poses: Tensor) -> Anchors:
         matches = self.match_set
@@ -58,11 +63,14 @@ class Pairing:
             gather(matches.source[:, :3], rows), gather(matches.target[:, :3], rows), (closeness > 0).float()
         )
 
+    def locate(self, matches: Matches) -> Anchors:
+        return Anchors(*(part[0] for part in (*matches.gather(*self.points), matches.scores)))
+
     def evidence(self, poses: Tensor) -> Tensor:
-        return gather_evidence(poses, *self.sides, self.match_set)
+        return gather_evidence(poses, self.sides[0], self.sides[1], self.match_set)
 
     def vote_of_confidence(self, pose: Tensor) -> float:
-        """An uncalibrated stand-in for the verifier, which passes 0.7 when 5% of the matches, and 12, agree with ``pose``."""
+        """The verifier's uncalibrated stand-in: 0.7 when 5% of the matches, and 12, agree with ``pose``."""
         votes = float((self.match_set.inliers(pose[None], 2 * SAME_POSE) > 0).sum())
         return votes / (votes + max(5, 0.02 * len(self.match_set.source)))
 

@@ -7,21 +7,24 @@ import torch
 from torch import Tensor
 
 from malca._padding import gather
-from malca.geometry.transforms import cross_matrix, rotate, to_matrix, transform
+from malca.geometry.transforms import cross_matrix, rotate, rotation_from_vector, to_matrix, transform
 from malca.ops.neighbors import NeighborIndex
-
 
 _LEAST_SCALE, _ROUGH = 0.1, 0.2
 _MOST_TRUST = 10.0
 
 
 class Surface(NamedTuple):
-    index: NeighborIndex
+    tree: NeighborIndex
     normals: Tensor
+
+    @property
+    def points(self) -> Tensor:
+        return self.tree.points
 
 
 class Anchors(NamedTuple):
-    """Matched points ``(H, K, 3)`` for each pose, and their weights ``(H, K)``."""
+    """Matched places ``(..., K, 3)`` and their weights ``(..., K)``."""
 
     source: Tensor
     target: Tensor
@@ -46,7 +49,7 @@ def refine_poses(
     anchors = anchors._replace(weights=anchors.weights / anchors.weights.sum(1, keepdim=True).clamp(min=1e-6))
     for radius in radii:
         moved = transform(poses, points)
-        nearest = target.index.query(moved, 1, radius)[1][..., 0]
+        nearest = target.tree.query(moved, 1, radius)[1][..., 0]
         partners = nearest.clamp(min=0)
         rows, residuals, agreement = _surface_terms(moved, rotate(poses, normals), target, partners)
         weights = (nearest >= 0) * agreement.square()
@@ -63,7 +66,8 @@ def refine_poses(
         hessian = pull * hessian + weighted @ rows + 1e-3 * torch.eye(6, device=poses.device)
         gradient = pull * gradient + weighted @ residuals[..., None]
         step = torch.linalg.solve_ex(hessian.double(), gradient.double()).result[..., 0]
-        poses = _exponential(step.nan_to_num(0, 0, 0).float()) @ poses
+        turns, shifts = step.nan_to_num(0, 0, 0).float().split(3, 1)
+        poses = to_matrix(rotation_from_vector(turns), shifts) @ poses
     return poses
 
 
@@ -75,7 +79,7 @@ def _surface_terms(points: Tensor, normals: Tensor, target: Surface, partners: T
     other = gather(target.normals, partners)
     agreement = _dot(normals, other)
     direction = torch.addcmul(other, normals, agreement.sign()[..., None]) / 2
-    residuals = _dot(gather(target.index.points, partners) - points, direction)
+    residuals = _dot(gather(target.points, partners) - points, direction)
     return torch.cat([torch.linalg.cross(points, direction), direction], -1), residuals, agreement
 
 
@@ -90,10 +94,3 @@ def _anchor_terms(poses: Tensor, anchors: Anchors) -> tuple[Tensor, Tensor]:
     rows = torch.cat([-cross_matrix(moved), torch.eye(3, device=poses.device).expand(*moved.shape, 3)], -1)
     weighted = (rows * weights[..., None, None]).flatten(1, 2).mT
     return weighted @ rows.flatten(1, 2), weighted @ offsets.flatten(1)[..., None]
-
-
-def _exponential(steps: Tensor) -> Tensor:
-    """Rotation vector and shift ``(H, 6)`` as poses, by Cayley's formula."""
-    half = cross_matrix(steps[:, :3] / 2)
-    scale = 2 / (1 + steps[:, :3].square().sum(1) / 4)
-    return to_matrix(torch.eye(3, device=steps.device) + scale[:, None, None] * (half + half @ half), steps[:, 3:])

@@ -32,7 +32,7 @@ class Scan:
     @cached_property
     def nearest_feature(self) -> Tensor:
         """For each point of the surface, the nearest point of the matching level."""
-        return NeighborIndex(self.level.points).query(self.surface.index.points)[1][:, 0]
+        return NeighborIndex(self.level.points).query(self.surface.points)[1][:, 0]
 
     @cached_property
     def free_space(self) -> FreeSpace | None:

@@ -12,6 +12,8 @@ from malca.rigid.hypotheses import distinct_poses, pose_distances
 from malca.rigid.pairing import SAME_POSE, Effort, Pairing
 from malca.rigid.viewpoint import ViewpointRule
 
+PairAt = Callable[[float, ViewpointRule], Pairing]
+
 _CARRIED = 5
 
 
@@ -47,7 +49,7 @@ class Choice(NamedTuple):
 
 
 def search_pose(
-    pair_at: Callable[[float, ViewpointRule], Pairing],
+    pair_at: PairAt,
     verifier: Scorer,
     guesses: Sequence[Guess],
     attempts: Sequence[Attempt] = ATTEMPTS,

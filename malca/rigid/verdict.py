@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from malca.geometry.transforms import invert, rotate, transform
+from malca._padding import gather
 from malca.rigid.evidence import stiffness
-from malca.rigid.scan import Scan
+from malca.rigid.refinement import Surface
 
 SUCCESS_CONFIDENCE = 0.7
 _LEAST_STIFFNESS, _CONTACT = 0.002, 1.0
@@ -27,24 +28,15 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def measure_fit(pose: Tensor, source: Scan, target: Scan) -> Fit:
+def measure_fit(moved: Surface, target: Surface) -> Fit:
     fits = []
-    for own, other, motion in ((source.surface, target.surface, pose), (target.surface, source.surface, invert(pose))):
-        moved = transform(motion, own.index.points)
-        partners = other.index.query(moved, 1, _CONTACT)[1][:, 0]
-        touching = partners >= 0
-        moved, partners = moved[touching], partners[touching]
-        normals, other_normals = rotate(motion, own.normals[touching]), other.normals[partners]
-        heights = ((other.index.points[partners] - moved) * torch.nn.functional.normalize(other_normals, dim=-1)).sum(
-            -1
-        )
-        fits.append(
-            Fit(
-                float(touching.float().mean()),
-                float(heights.square().mean().sqrt()),
-                _loosest(moved, normals, other_normals),
-            )
-        )
+    for own, other in ((moved, target), (target, moved)):
+        partners = other.tree.query(own.points, 1, _CONTACT)[1][:, 0]
+        touching = (partners >= 0).nonzero()[:, 0]
+        points, normals = gather(own.points, touching), gather(own.normals, touching)
+        others, other_normals = (gather(part, partners[touching]) for part in (other.points, other.normals))
+        residual = ((others - points) * F.normalize(other_normals, dim=-1)).sum(-1).square().mean().sqrt()
+        fits.append(Fit(len(touching) / len(partners), float(residual), _loosest(points, normals, other_normals)))
     return max(fits)
 
 

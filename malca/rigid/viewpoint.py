@@ -15,6 +15,7 @@ from malca._padding import gather
 from malca.geometry.pyramid import Pyramid
 from malca.geometry.range_image import RangeImages, dilate
 from malca.geometry.scale import sample_rows
+from malca.geometry.transforms import sphere_points
 from malca.nn.scorer import Scorer
 
 # "origin": the frame's origin, if the cloud bears it out. "best": that, or else the best place that a search finds.
@@ -24,13 +25,6 @@ _PLAUSIBLE, _SURE, _ORIGIN_PREFERENCE, _FARTHEST_ORIGIN = 0.015, 0.15, 0.06, 30
 _POINTS, _SIDE = 4500, 52
 _DISTANCES = (0.5, 1.3, 2.2, 4.0, 8.0)  # of the first candidates, in radii of the cloud
 _DIRECTIONS = (8, 32, 32, 16, 16)
-
-
-def sphere_points(count: int) -> Tensor:
-    """Evenly spread unit vectors ``(count, 3)``."""
-    height = torch.linspace(1, -1, 2 * count + 1)[1::2]
-    angle, ring = torch.arange(count) * math.pi * (3 - math.sqrt(5)), (1 - height**2).sqrt()
-    return torch.stack([ring * angle.cos(), ring * angle.sin(), height], -1)
 
 
 class ViewpointFinder(nn.Module):
@@ -50,10 +44,13 @@ class ViewpointFinder(nn.Module):
         origin_chance = float(self(pyramid, origin[None])) if nearby else 0.0
         if rule == "origin" or origin_chance > _SURE:
             return (origin, True) if origin_chance > _PLAUSIBLE else (None, False)
+        best, chance = self.infer(pyramid)
+        return (origin, True) if origin_chance > max(_PLAUSIBLE, _ORIGIN_PREFERENCE * chance) else (best, False)
+
+    def infer(self, pyramid: Pyramid) -> tuple[Tensor | None, float]:
+        """The best position that the search finds, if it is plausible, and its chance."""
         tried, chances = self.search(pyramid)
-        if origin_chance > max(_PLAUSIBLE, _ORIGIN_PREFERENCE * float(chances.max())):
-            return origin, True
-        return tried[chances.argmax()] if chances.max() > 3 * _PLAUSIBLE else None, False
+        return tried[chances.argmax()] if chances.max() > 3 * _PLAUSIBLE else None, float(chances.max())
 
     def search(self, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
         """All the positions ``(V, 3)`` tried by a coarse-to-fine search, and their chances ``(V,)``."""

@@ -292,5 +292,6 @@ def seat(rng: Generator) -> Mesh:
 
 
 WALL_PIECES: dict[Callable[[Generator], Mesh], float] = {
-    desk: 3, cabinet: 3.5, counter: 2, shelves: 2, bed: 1.5, sofa: 2, stairs: 0.4, toilet: 0.3, curtain: 1.2, heap: 2, seat: 1.5,
+    desk: 3, cabinet: 3.5, counter: 2, shelves: 2, bed: 1.5, sofa: 2, stairs: 0.4, toilet: 0.3, curtain: 1.2,
+    heap: 2, seat: 1.5,
 }  # fmt: skip

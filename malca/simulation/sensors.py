@@ -46,8 +46,8 @@ class Scanner:
         points = thin(rng, np.concatenate(views), spacing)
         if len(points) > 12:
             cloud = torch.from_numpy(points)
-            _, rows = NeighborIndex(cloud).query(cloud, int(rng.integers(1, 10)), 2.5 * spacing)
-            rows = torch.where(rows < 0, rows[:, :1], rows).numpy()
+            _, found = NeighborIndex(cloud).query(cloud, int(rng.integers(1, 10)), 2.5 * spacing)
+            rows = torch.where(found < 0, found[:, :1], found).numpy()
             points = points + u(0.5, 1) * (np.einsum("nkd->nd", points[rows]) / rows.shape[1] - points)
         rays = points - eye
         distances = np.linalg.norm(rays, axis=-1)
@@ -58,12 +58,10 @@ class Scanner:
     def sweep(
         self, eye: np.ndarray, low: float, high: float, rings: int, columns: int, far: float, noise: float
     ) -> np.ndarray:
-        """A full turn of ``rings`` beams between two elevations: a spinning lidar, or with many rings a laser scanner."""
+        """A full turn of ``rings`` beams between two elevations: a spinning lidar or a laser scanner."""
         rng = self.rng
-        azimuth, elevation = np.meshgrid(
-            np.linspace(0, 2 * np.pi, columns, endpoint=False), np.linspace(low, high, rings)
-        )
-        azimuth, elevation = azimuth.ravel() + rng.uniform(0, 1), elevation.ravel()
+        grid = np.meshgrid(np.linspace(0, 2 * np.pi, columns, endpoint=False), np.linspace(low, high, rings))
+        azimuth, elevation = grid[0].ravel() + rng.uniform(0, 1), grid[1].ravel()
         directions = np.column_stack(
             [np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)]
         )

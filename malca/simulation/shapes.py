@@ -33,11 +33,11 @@ def waves(rng: Generator, points: np.ndarray, wavelength: float, count: int = 4)
 
 def surface(grid: np.ndarray) -> Mesh:
     """The triangles between a grid of vertices ``(A, B, 3)``."""
-    return grid.reshape(-1, 3)[_grid_faces(*grid.shape[:2])]
+    return grid.reshape(-1, 3)[grid_faces(*grid.shape[:2])]
 
 
 @cache
-def _grid_faces(rows: int, columns: int) -> np.ndarray:
+def grid_faces(rows: int, columns: int) -> np.ndarray:
     corners = np.arange(rows * columns).reshape(rows, columns)[:-1, :-1].reshape(-1, 1, 1)
     return (corners + np.array([[0, 1, columns], [1, columns + 1, columns]])).reshape(-1, 3)
 

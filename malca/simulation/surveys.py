@@ -8,9 +8,8 @@ import torch
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from malca.geometry.transforms import transform
 from malca.ops.neighbors import NeighborIndex
-from malca.posed import PosedScan
+from malca.posed import PosedScan, true_places
 from malca.simulation.objects import make_object
 from malca.simulation.outdoors import make_outdoors
 from malca.simulation.rooms import make_room
@@ -19,11 +18,11 @@ from malca.simulation.sensors import Scanner, thin
 # The points in the scene's frame, and the sensor's position if there was just one.
 Shots = Iterator[tuple[np.ndarray, np.ndarray | None]]
 _LEAST_POINTS = 2500
-_UNSEEN_STREAM = 99
+UNSEEN_STREAM = 99
 
 
 def simulate_survey(rng: Generator, kind: str | None = None, count: int = 8) -> list[PosedScan]:
-    """``count`` scans of one scene of a kind in `KINDS`, each in a randomly turned frame with its sensor at the origin."""
+    """``count`` scans of one scene of a kind in `KINDS`, each in a random frame with its sensor at the origin."""
     kind = kind or str(rng.choice(list(KINDS), p=[share for _, share in KINDS.values()]))
     while True:
         usable = (shot for shot in islice(KINDS[kind][0](rng), 3 * count) if len(shot[0]) >= _LEAST_POINTS)
@@ -36,21 +35,28 @@ def simulate_pair(seed: int = 0, kind: str = "room", overlap: float = 0.5) -> tu
 
     Training draws from other random streams, so no seed gives a scene that the shipped weights have seen.
     """
-    scans = simulate_survey(np.random.default_rng([seed, _UNSEEN_STREAM]), kind)
+    scans = simulate_survey(np.random.default_rng([seed, UNSEEN_STREAM]), kind)
     source, target = min(permutations(scans, 2), key=lambda pair: abs(_overlap(*pair) - overlap))
     return source.points, target.points, source.transform_to(target)
 
 
+def overlap_of(places: np.ndarray, target: np.ndarray, reach: float) -> float:
+    """The share of ``places`` within ``reach`` of a point of ``target``."""
+    return float(
+        (NeighborIndex(torch.from_numpy(target)).query(torch.from_numpy(places), 1, reach)[1] >= 0).float().mean()
+    )
+
+
 def _overlap(source: PosedScan, target: PosedScan) -> float:
-    moved = transform(torch.from_numpy(source.transform_to(target)), torch.from_numpy(source.points[::50]))
-    others = torch.from_numpy(target.points[::4])
-    return float((NeighborIndex(others).query(moved, 1, float(others.std(0).norm()) / 20)[1] >= 0).float().mean())
+    others = target.points[::4]
+    places = true_places([source._replace(points=source.points[::50]), target], 0, 1)
+    return overlap_of(places, others, float(np.linalg.norm(others.std(0))) / 20)
 
 
 def _in_own_frame(rng: Generator, points: np.ndarray, eye: np.ndarray | None) -> PosedScan:
     pose = np.eye(4)
     pose[:3, :3], pose[:3, 3] = Rotation.random(rng=rng).as_matrix(), points[0] if eye is None else eye
-    return PosedScan((points - pose[:3, 3]) @ pose[:3, :3], pose, None if eye is None else np.zeros(3))
+    return PosedScan(points, np.eye(4), eye).reframed(pose)
 
 
 def _aim(eye: np.ndarray, target: np.ndarray) -> tuple[float, float]:

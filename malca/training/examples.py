@@ -1,8 +1,6 @@
 """Turns surveys into training batches. Every batch is a pure function of the seed and the step."""
 
-from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +9,15 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from malca.frame import normalize, pose_to_working
+from malca.frame import normalize
 from malca.geometry.pyramid import Pyramid, seen_from
 from malca.geometry.scale import shared_voxel_size, voxel_size_for
-from malca.geometry.transforms import transform
 from malca.network import PairBatch
 from malca.nn.kpfcn import KPFCN
 from malca.ops.neighbors import NeighborIndex
-from malca.posed import PosedScan
-
-SurveySource = Callable[[Generator], list[PosedScan]]
+from malca.posed import Mixture, PosedScan
+from malca.training.recipe import Recipe
+from malca.training.truth import TrueWarp, known_pairs
 
 _LEAST_OVERLAP = 0.08
 _USES_PER_SURVEY = 5
@@ -30,11 +27,11 @@ _SURVEYS_IN_USE = 200
 class _Survey(NamedTuple):
     pyramids: list[Pyramid]
     viewpoints: list[Tensor | None]
-    poses: dict[tuple[int, int], Tensor]
+    truths: dict[tuple[int, int], Tensor]
     overlaps: dict[tuple[int, int], float]
 
 
-def draw_survey(sources: Sequence[tuple[SurveySource, float]], rng: Generator) -> list[PosedScan]:
+def draw_survey(sources: Mixture, rng: Generator) -> list[PosedScan]:
     shares = np.array([share for _, share in sources])
     return sources[rng.choice(len(sources), p=shares / shares.sum())][0](rng)
 
@@ -42,14 +39,13 @@ def draw_survey(sources: Sequence[tuple[SurveySource, float]], rng: Generator) -
 class BatchStream:
     """Draws from a sliding window of surveys: making one costs more than a step, so each is used a few times."""
 
-    def __init__(
-        self, sources: Sequence[tuple[SurveySource, float]], backbone: KPFCN, points: int, pairs: int, seed: int
-    ) -> None:
-        self.sources, self.backbone, self.points, self.pairs, self.seed = sources, backbone, points, pairs, seed
+    def __init__(self, sources: Mixture, backbone: KPFCN, points: int, recipe: Recipe, stream: int = 0) -> None:
+        self.sources, self.backbone, self.points, self.recipe = sources, backbone, points, recipe
+        self.pairs, self.seed = recipe.pairs, recipe.seed + (stream << 32)
         self._survey = lru_cache(int(1.5 * _SURVEYS_IN_USE))(self._make_survey)
 
-    def __getitem__(self, step: int) -> tuple[PairBatch, Tensor]:
-        """A batch and its true poses ``(pairs, 4, 4)``, in voxels."""
+    def __getitem__(self, step: int) -> tuple[PairBatch, list[Tensor]]:
+        """A batch, and for each pair the true places of the source's matching level in the target's frame."""
         rng = np.random.default_rng([self.seed, 0, step])
         survey = self._survey(
             step // _USES_PER_SURVEY + int(rng.integers(min(_SURVEYS_IN_USE, 1 + step // _USES_PER_SURVEY + 20)))
@@ -65,7 +61,7 @@ class BatchStream:
             ],
             [(scans.index(source), scans.index(target)) for source, target in pairs],
         )
-        return batch, torch.stack([survey.poses[pair] for pair in pairs])
+        return batch, [survey.truths[pair] for pair in pairs]
 
     def _choose_pairs(self, rng: Generator, overlaps: dict[tuple[int, int], float]) -> list[tuple[int, int]]:
         """Pairs among at most as many scans (two for one pair), with a leaning to low overlap."""
@@ -83,17 +79,21 @@ class BatchStream:
     def _make_survey(self, number: int) -> _Survey:
         rng = np.random.default_rng([self.seed, 1, number])
         for _ in range(100):
-            survey = self._prepare(rng, [_turned(rng, scan) for scan in draw_survey(self.sources, rng)])
+            scans = draw_survey(self.sources, rng)
+            survey = self._prepare(rng, [_turned(rng, scan) for scan in scans] if self.recipe.augment else scans)
             if survey.overlaps:
                 return survey
         raise ValueError(f"found no scans that overlap by {_LEAST_OVERLAP:.0%}; are the poses right?")
 
     def _prepare(self, rng: Generator, scans: list[PosedScan]) -> _Survey:
         clouds = [torch.from_numpy(scan.points) for scan in scans]
-        voxel_size = shared_voxel_size([voxel_size_for(cloud, self.points) for cloud in clouds]) * rng.lognormal(
-            0.05, 0.13
-        )
-        clouds, frames = zip(*(normalize(cloud, voxel_size) for cloud in clouds), strict=True)  # type: ignore[assignment]
+        voxel_size = shared_voxel_size([voxel_size_for(cloud, self.points) for cloud in clouds])
+        if self.recipe.augment:
+            voxel_size *= rng.lognormal(0.05, 0.13)
+            if jitter := self.recipe.jitter * voxel_size:
+                clouds = [cloud + torch.from_numpy(rng.uniform(-0.5, 0.5, cloud.shape)) * jitter for cloud in clouds]
+        normalized = [normalize(cloud, voxel_size) for cloud in clouds]
+        clouds, frames = [cloud for cloud, _ in normalized], [frame for _, frame in normalized]
         pyramids = [self.backbone.build_pyramid(cloud) for cloud in clouds]
         viewpoints = [
             None
@@ -102,19 +102,18 @@ class BatchStream:
             for scan, frame in zip(scans, frames, strict=True)
         ]
         indexes = [NeighborIndex(pyramid[0].points) for pyramid in pyramids]
-        poses, overlaps = {}, {}
-        for pair in combinations(range(len(scans)), 2):
-            i, j = sorted(pair, key=lambda scan: -len(clouds[scan]))
-            pose = pose_to_working(torch.from_numpy(scans[i].transform_to(scans[j])), frames[i], frames[j])
-            _, rows = indexes[j].query(transform(pose, pyramids[i][0].points[::8]), 1, 1.0)
+        truths, overlaps = {}, {}
+        for i, j in known_pairs(scans):
+            if scans[i].flows is None and len(clouds[j]) > len(clouds[i]):
+                i, j = j, i  # the overlap is the larger cloud's
+            warp = TrueWarp(scans, i, j, frames[i], frames[j])
+            _, rows = indexes[j].query(warp(pyramids[i][0].points[::8]), 1, 1.0)
             if (overlap := float((rows >= 0).float().mean())) >= _LEAST_OVERLAP:
-                poses[i, j], overlaps[i, j] = pose, overlap
-        return _Survey(pyramids, viewpoints, poses, overlaps)
+                truths[i, j], overlaps[i, j] = warp(pyramids[i][self.backbone.config.output_level].points), overlap
+        return _Survey(pyramids, viewpoints, truths, overlaps)
 
 
 def _turned(rng: Generator, scan: PosedScan) -> PosedScan:
     turn = np.eye(4)
     turn[:3, :3] = Rotation.random(rng=rng).as_matrix()
-    return PosedScan(
-        scan.points @ turn[:3, :3], scan.pose @ turn, None if scan.viewpoint is None else scan.viewpoint @ turn[:3, :3]
-    )
+    return scan.reframed(turn)

@@ -1,75 +1,114 @@
 """The training loop."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from tqdm import trange
 
 from malca.config import Config
 from malca.io import atomic_write
-from malca.network import Network
-from malca.training.examples import BatchStream, SurveySource
-from malca.training.losses import matching_loss
+from malca.network import Network, PairBatch
+from malca.posed import Mixture
+from malca.training.curves import Curves
+from malca.training.examples import BatchStream
+from malca.training.losses import contrastive_loss, focal_loss
 from malca.training.muon import Muon
+from malca.training.processes import World
+from malca.training.recipe import Recipe
 
-_LOG = logging.getLogger(__name__)
-_WARMUP_STEPS, _DECAY_SHARE, _MCA_DROPOUT, _SAVE_EVERY = 100, 0.6, 0.1, 250
+STATE_FILE = "training_state.pt"
+_WARMUP_STEPS, _DECAY_SHARE, _SAVE_EVERY = 100, 0.6, 250
+_VALIDATION_BATCHES, _VALIDATION_STREAM = 6, 1 << 20
 
 
-@dataclass(frozen=True)
-class Recipe:
-    steps: int
-    backbone_steps: int = 0  # the first steps, which leave the MCA layers out and so cost a third less
-    scorer_surveys: int = 500  # on which the verifier and the viewpoint finder are fitted
-    pairs: int = 4  # in a step
-    learning_rate: float = 4e-3
-    weight_decay: float = 0.05
-    bfloat16: bool = False  # about twice as fast on a CPU with AVX-512 BF16 or AMX, slower on others
-    seed: int = 0
+class _Objective(nn.Module):
+    """The network and its loss as one module, so that DistributedDataParallel sees every parameter in use."""
+
+    def __init__(self, network: Network, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
+
+    def autocast(self) -> torch.autocast:
+        kind = self.network.device.type
+        enabled = torch.cuda.is_bf16_supported() if kind == "cuda" else self.recipe.bfloat16
+        return torch.autocast(kind, torch.bfloat16, enabled=enabled)
+
+    def forward(self, batch: PairBatch, truths: list[Tensor], step: int, mca: bool | None = None) -> Tensor:
+        network, recipe = self.network, self.recipe
+        generator = torch.Generator().manual_seed(recipe.seed << 32 | step)
+        if mca is None:
+            mca = step >= recipe.backbone_steps and bool(torch.rand((), generator=generator) >= recipe.mca_dropout)
+        batch, truths = batch.to(network.device), [truth.to(network.device) for truth in truths]
+        with self.autocast():
+            features = network.features(batch, mca=mca)
+        if recipe.loss == "focal":
+            return torch.stack(focal_loss(network, batch, truths, features, recipe.warp_loss))
+        return torch.stack(contrastive_loss(network, batch, truths, features, generator))
 
 
 def train_network(
-    network: Network, config: Config, sources: Sequence[tuple[SurveySource, float]], recipe: Recipe, state_path: Path
+    network: Network,
+    config: Config,
+    sources: Mixture,
+    recipe: Recipe,
+    folder: Path,
+    validation: Mixture | None = None,
+    world: World | None = None,
 ) -> int:
-    """Train in place, going on from ``state_path`` if that exists. Returns how many steps were skipped as not finite."""
-    optimizers = _make_optimizers(network, recipe)
-    first, skipped = _restore(state_path, network, optimizers) if state_path.exists() else (0, 0)
-    batches = BatchStream(sources, network.backbone, config.points, recipe.pairs, recipe.seed)
-    progress = trange(first, recipe.steps, initial=first, total=recipe.steps, unit="step", disable=None)
-    history = []
-    for step in progress:
-        batch, poses = batches[step]
-        generator = torch.Generator().manual_seed(recipe.seed << 32 | step)
-        mca = step >= recipe.backbone_steps and bool(torch.rand((), generator=generator) > _MCA_DROPOUT)
-        with torch.autocast("cpu", enabled=recipe.bfloat16):
-            features = network.features(batch, mca=mca)
-        loss = matching_loss(network, batch, poses, features, generator)
-        network.zero_grad()
-        (loss.matching + loss.overlap).backward()
-        if nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True).isfinite():
-            rate = recipe.learning_rate * min((step + 1) / _WARMUP_STEPS, 1, (1 - step / recipe.steps) / _DECAY_SHARE)
-            for optimizer in optimizers:
-                optimizer.param_groups[0]["lr"] = rate
-                with torch.autocast("cpu", enabled=recipe.bfloat16):
-                    optimizer.step()
-            history.append([term.item() for term in loss])
-        else:
-            skipped += 1
-        if (step + 1) % _SAVE_EVERY == 0 or step + 1 == recipe.steps:
-            _save(state_path, network, optimizers, step + 1, skipped)
-            _LOG.info(
-                "step %d: matching %.3f, overlap %.3f, accuracy %.3f", step + 1, *np.reshape(history, (-1, 3)).mean(0)
-            )
-            history.clear()
+    """Train in place, going on from the state in ``folder``. Returns how many steps were skipped as not finite."""
+    world = world or World()
+    objective = _Objective(network.to(world.device), recipe)
+    optimizers, path = _make_optimizers(network, recipe), folder / STATE_FILE
+    identity = {"config": asdict(config), "optimizer": recipe.optimizer}
+    first, skipped = _restore(path, identity, network, optimizers) if path.exists() else (0, 0)
+    model = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True) if world.size > 1 else objective
+    batches = BatchStream(sources, network.backbone, config.points, recipe, world.rank)
+    held_out = BatchStream(validation or [], network.backbone, config.points, recipe, _VALIDATION_STREAM)
+    with ExitStack() as stack:
+        curves, history = None if world.rank else stack.enter_context(closing(Curves(folder / "curves", first))), []
+        for step in trange(
+            first, recipe.steps, initial=first, total=recipe.steps, unit="step", disable=world.rank > 0 or None
+        ):
+            terms = model(*batches[step], step)
+            network.zero_grad()
+            terms[:2].sum().backward()
+            # The gradients are already averaged, so all processes decide alike.
+            if nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True).isfinite():
+                for optimizer in optimizers:
+                    optimizer.param_groups[0]["lr"] = _learning_rate(recipe, step)
+                    with objective.autocast():
+                        optimizer.step()
+                history.append(terms.tolist())
+            else:
+                skipped += 1
+            if curves and ((step + 1) % _SAVE_EVERY == 0 or step + 1 == recipe.steps):
+                _save(path, identity | {"step": step + 1, "skipped": skipped}, network, optimizers)
+                curves.add("train", step + 1, history)
+                with torch.no_grad():
+                    count = _VALIDATION_BATCHES if validation else 0
+                    curves.add(
+                        "validation", step + 1, (objective(*held_out[k], k, True).tolist() for k in range(count))
+                    )
+                history.clear()
     return skipped
 
 
+def _learning_rate(recipe: Recipe, step: int) -> float:
+    if recipe.optimizer == "adamw":
+        return recipe.learning_rate
+    warmup = min(_WARMUP_STEPS, recipe.steps / 5)
+    return recipe.learning_rate * min((step + 1) / warmup, 1, (1 - step / recipe.steps) / _DECAY_SHARE)
+
+
 def _make_optimizers(network: Network, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    if recipe.optimizer == "adamw":
+        return [
+            torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+        ]
     matrices = [m.weight for m in network.modules() if isinstance(m, nn.Linear) and min(m.weight.shape) >= 16]
     others = [parameter for parameter in network.parameters() if not any(parameter is matrix for matrix in matrices)]
     return [
@@ -78,19 +117,18 @@ def _make_optimizers(network: Network, recipe: Recipe) -> list[torch.optim.Optim
     ]
 
 
-def _save(path: Path, network: Network, optimizers: list[torch.optim.Optimizer], step: int, skipped: int) -> None:
-    state = {
-        "network": network.state_dict(),
-        "optimizers": [o.state_dict() for o in optimizers],
-        "step": step,
-        "skipped": skipped,
-    }
+def _save(path: Path, notes: dict[str, Any], network: Network, optimizers: list[torch.optim.Optimizer]) -> None:
+    state = notes | {"network": network.state_dict(), "optimizers": [each.state_dict() for each in optimizers]}
     with atomic_write(path) as temporary:
         torch.save(state, temporary)
 
 
-def _restore(path: Path, network: Network, optimizers: list[torch.optim.Optimizer]) -> tuple[int, int]:
-    state = torch.load(path, weights_only=True)
+def _restore(
+    path: Path, identity: dict[str, Any], network: Network, optimizers: list[torch.optim.Optimizer]
+) -> tuple[int, int]:
+    state = torch.load(path, map_location="cpu", weights_only=True)
+    if any(state[name] != value for name, value in identity.items()):
+        raise ValueError(f"{path.parent} holds a run of another model; choose another folder")
     network.load_state_dict(state["network"])
     for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
         optimizer.load_state_dict(saved)

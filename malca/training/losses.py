@@ -1,4 +1,4 @@
-"""The matching loss."""
+"""The matching losses: the contrastive one of the shipped weights, and Lepard's."""
 
 from typing import NamedTuple
 
@@ -6,34 +6,35 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca.geometry.transforms import transform
+from malca.geometry.procrustes import weighted_svd
 from malca.network import Network, PairBatch
 from malca.ops.neighbors import NeighborIndex
 
 # In cells of the matching level.
 _PARTNER_RADIUS, _PARTNER_SPREAD = 0.8, 0.6
 _PARTNERS, _ANCHORS = 4, 256
+_MUTUAL_RADIUS, _VOXELS_PER_METRE = 0.6, 100
 
 
 class Loss(NamedTuple):
     matching: Tensor
-    overlap: Tensor
+    auxiliary: Tensor  # the overlap loss, or the warp loss
     accuracy: Tensor  # the mean probability that an overlapping point gives to its true partners
 
 
-def matching_loss(
+def contrastive_loss(
     network: Network,
     batch: PairBatch,
-    poses: Tensor,
+    truths: list[Tensor],
     features: tuple[list[Tensor], list[Tensor]],
     generator: torch.Generator,
 ) -> Loss:
     """InfoNCE in both directions on a sample of the overlap, and cross-entropy on which points overlap."""
     matcher, cell, terms = network.matcher, 2.0**network.level, []
-    for pair, pose, *sides in zip(batch.pairs, poses, *features, strict=True):
+    for pair, truth, *sides in zip(batch.pairs, truths, *features, strict=True):
         points = [batch.pyramids[scan][network.level].points for scan in pair]
         vectors = [matcher.embed(side[None].float(), at[None])[0] for side, at in zip(sides, points, strict=True)]
-        aligned = transform(pose, points[0]) / cell, points[1] / cell
+        aligned = truth / cell, points[1] / cell
         for own, other in ((0, 1), (1, 0)):
             logits = matcher.overlap_logits(sides[own].float())
             terms.append(_one_way(vectors[own], vectors[other], logits, aligned[own], aligned[other], generator))
@@ -54,3 +55,27 @@ def _one_way(
     matching = -(log_shares + closeness).logsumexp(1).sum() / count
     overlap = F.binary_cross_entropy_with_logits(logits, overlaps.float()) if logits.requires_grad else matching * 0
     return torch.stack([matching, overlap, (log_shares + closeness).detach().exp().sum() / count])
+
+
+def focal_loss(
+    network: Network, batch: PairBatch, truths: list[Tensor], features: tuple[list[Tensor], list[Tensor]], warp: float
+) -> Loss:
+    """Focal loss on mutual nearest points, and ``warp`` times the error of a fit to the best matches."""
+    terms = []
+    for pair, truth, *sides in zip(batch.pairs, truths, *features, strict=True):
+        p, q = (batch.pyramids[scan][network.level].points for scan in pair)
+        log_confidence = network.matcher.log_confidence(
+            sides[0][None].float(), sides[1][None].float(), p[None], q[None]
+        )[0]
+        columns = NeighborIndex(q).query(truth, 1, _MUTUAL_RADIUS * 2**network.level)[1][:, 0]
+        back = NeighborIndex(truth).query(q)[1][:, 0]
+        rows = ((columns >= 0) & (back[columns] == torch.arange(len(p), device=p.device))).nonzero()[:, 0]
+        true, count = log_confidence[rows, columns[rows]], max(1, len(rows))
+        matching = -(0.25 * (1 - true.exp()).square() * true).sum() / count
+        accuracy, error = true.detach().exp().sum() / count, 0 * matching
+        if warp and accuracy > 0.01:
+            best, places = log_confidence.flatten().topk(max(len(p), len(q)))
+            fit = weighted_svd(p[places // len(q)], q[places % len(q)], best.exp())
+            error = (fit.apply(p[rows]) - truth[rows]).abs().sum() / (count * _VOXELS_PER_METRE)
+        terms.append(torch.stack([matching, warp * error, accuracy]))
+    return Loss(*torch.stack(terms).mean(0))

@@ -1,35 +1,70 @@
-"""From a preset and data to a finished checkpoint."""
+"""From a config and data to a finished checkpoint."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
+from malca.config import Config
+from malca.posed import Mixture
 from malca.registrar import MaLCARegistrar
-from malca.training.examples import SurveySource
-from malca.training.loop import Recipe, train_network
+from malca.training.loop import STATE_FILE, train_network
+from malca.training.processes import World
+from malca.training.recipe import Recipe
 from malca.training.verifier import fit_verifier
 from malca.training.viewpoints import fit_viewpoint_finder
+from malca.training.warps import fit_match_filter, fit_warp_verifier
 
 
-def train(preset: str, sources: Sequence[tuple[SurveySource, float]], recipe: Recipe, folder: Path) -> int:
-    """Train the network, then fit the two scorers on its output. Returns the number of steps skipped as not finite.
-
-    The network's progress is kept in ``folder``, and the same call goes on from there.
-    """
+def starting_point(config: Config, init: MaLCARegistrar | None = None, seed: int = 0) -> MaLCARegistrar:
+    """A new registrar that takes from ``init`` every weight whose name and shape it shares."""
     with torch.random.fork_rng([]):
-        torch.manual_seed(recipe.seed)
-        registrar = MaLCARegistrar.from_config(preset)
-    state_path, config = folder / "training_state.pt", registrar.config
-    if (folder / "model.safetensors").exists() and not state_path.exists():
+        torch.manual_seed(seed)
+        registrar = MaLCARegistrar.from_config(config)
+    if init is not None:
+        if init.config.backbone != config.backbone:
+            raise ValueError("the initial weights are of another backbone than the preset's")
+        own, other_task = registrar.state_dict(), init.config.rigid != config.rigid
+        shared = {
+            name: weight
+            for name, weight in init.state_dict().items()
+            if name in own and own[name].shape == weight.shape and not (other_task and name.startswith("verifier"))
+        }
+        registrar.load_state_dict(shared, strict=False)
+    return registrar
+
+
+def train(
+    registrar: MaLCARegistrar,
+    sources: Mixture,
+    recipe: Recipe,
+    folder: str | Path,
+    validation: Mixture | None = None,
+    world: World | None = None,
+) -> int:
+    """Train the network in place, fit the scorers on its output, and save all in ``folder``.
+
+    The same call goes on from the state that it keeps there. Returns the number of steps skipped as not finite.
+    """
+    folder = Path(folder)
+    if (folder / "model.safetensors").exists() and not (folder / STATE_FILE).exists():
         raise FileExistsError(f"{folder} already holds a checkpoint; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
-    skipped = train_network(registrar.network, config, sources, recipe, state_path)
-    if config.search:
-        surveys = recipe.scorer_surveys
-        fit_viewpoint_finder(
-            registrar.viewpoint_finder, registrar.network.backbone, config.points, sources, surveys, recipe.seed
-        )
-        fit_verifier(registrar, sources, surveys, recipe.seed)
-    registrar.save_pretrained(folder)
+    skipped = train_network(registrar.network, registrar.config, sources, recipe, folder, validation, world)
+    registrar.cpu()
+    if world is None or world.rank == 0:
+        if recipe.scorer_surveys:
+            fit_scorers(registrar, sources, recipe.scorer_surveys, recipe.seed)
+        registrar.save_pretrained(folder)
     return skipped
+
+
+def fit_scorers(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
+    config = registrar.config
+    if config.search:
+        fit_viewpoint_finder(
+            registrar.viewpoint_finder, registrar.network.backbone, config.points, sources, surveys, seed
+        )
+    if not config.rigid:
+        fit_match_filter(registrar, sources, surveys, seed)
+    if config.search:
+        (fit_verifier if config.rigid else fit_warp_verifier)(registrar, sources, surveys, seed)

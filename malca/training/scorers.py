@@ -1,27 +1,41 @@
-"""Fitting a `Scorer`."""
+"""Fitting the small networks that judge the large one's output."""
 
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from malca.nn.scorer import Scorer
 
 _STEPS, _BATCH = 2500, 2048
 
 
+@torch.enable_grad()
+def minimize(module: nn.Module, draw_loss: Callable[[], Tensor], steps: int, rate: float) -> None:
+    optimizer = torch.optim.AdamW(module.parameters(), weight_decay=0.1, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=max(steps, 4))
+    for _ in range(steps):
+        optimizer.zero_grad()
+        draw_loss().backward()
+        nn.utils.clip_grad_norm_(module.parameters(), 1.0, foreach=True)
+        optimizer.step()
+        schedule.step()
+
+
 def fit_scorer(
-    scorer: Scorer, statistics: Tensor, labels: Tensor, loss: Callable[[Tensor, Tensor], Tensor], seed: int
+    scorer: Scorer,
+    statistics: Tensor,
+    labels: Tensor,
+    loss: Callable[[Tensor, Tensor], Tensor],
+    seed: int,
+    steps: int = 0,
 ) -> None:
     """Minimise ``loss(scorer(statistics), labels)`` over batches along the first axis."""
     generator = torch.Generator().manual_seed(seed)
     scorer.standardize_on(statistics.flatten(0, -2))
-    optimizer = torch.optim.AdamW(scorer.parameters(), weight_decay=0.1)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=_STEPS)
-    with torch.enable_grad():
-        for _ in range(_STEPS):
-            rows = torch.randint(len(labels), (max(1, _BATCH // labels[0].numel()),), generator=generator)
-            optimizer.zero_grad()
-            loss(scorer(statistics[rows]), labels[rows]).backward()
-            optimizer.step()
-            schedule.step()
+
+    def draw_loss() -> Tensor:
+        rows = torch.randint(len(labels), (max(1, _BATCH // labels[0].numel()),), generator=generator)
+        return loss(scorer(statistics[rows]), labels[rows])
+
+    minimize(scorer, draw_loss, steps or _STEPS, 1e-2)

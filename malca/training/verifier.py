@@ -1,6 +1,6 @@
 """Fitting the verifier on the candidates that the search really meets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -12,27 +12,25 @@ from tqdm import trange
 from malca.frame import pose_to_working
 from malca.geometry.scale import shared_voxel_size
 from malca.geometry.transforms import transform
-from malca.posed import PosedScan
+from malca.posed import Mixture, PosedScan
 from malca.registrar import MaLCARegistrar
 from malca.rigid.hypotheses import distinct_poses
 from malca.rigid.pairing import SAME_POSE, Pairing
 from malca.rigid.search import ATTEMPTS, THOROUGH
-from malca.training.examples import SurveySource, draw_survey
+from malca.training.examples import draw_survey
 from malca.training.scorers import fit_scorer
 
 _RIGHT_WITHIN = 3.5  # voxels, root mean square over the true overlap
 _PAIRS_PER_SURVEY, _STRANGERS_PER_SURVEY = 8, 2
 
 
-def fit_verifier(
-    registrar: MaLCARegistrar, sources: Sequence[tuple[SurveySource, float]], surveys: int, seed: int
-) -> None:
+def fit_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
     evidence, labels = zip(*collect_examples(registrar, sources, surveys, seed), strict=True)
     fit_scorer(registrar.verifier, torch.stack(evidence), torch.stack(labels), choice_loss, seed)
 
 
 def choice_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """``labels`` is 1 for a right candidate, 0 for a wrong one and -1 for padding. With none right, "none" should win."""
+    """``labels`` is 1 for a right candidate, 0 for a wrong one and -1 for padding. Else "none" should win."""
     log_chances = F.pad(logits.masked_fill(labels < 0, -torch.inf), (0, 1)).log_softmax(-1)
     right = torch.cat([labels > 0, (labels <= 0).all(-1, keepdim=True)], -1)
     return -log_chances.masked_fill(~right, -torch.inf).logsumexp(-1).mean()
@@ -40,7 +38,7 @@ def choice_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 @torch.no_grad()
 def collect_examples(
-    registrar: MaLCARegistrar, sources: Sequence[tuple[SurveySource, float]], surveys: int, seed: int
+    registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
     rng = np.random.default_rng([seed, 3])
     for _ in trange(surveys, unit="survey", desc="verifier", disable=None):
@@ -74,7 +72,7 @@ def _example(pairing: Pairing, truth: Tensor | None) -> tuple[Tensor, Tensor]:
     labels = torch.zeros(len(poses))
     if truth is not None:
         true_places = transform(pose_to_working(truth, pairing.source.frame, pairing.target.frame), points)
-        shared = pairing.target.surface.index.query(true_places, 1, 1.5)[1][:, 0] >= 0
+        shared = pairing.target.surface.tree.query(true_places, 1, 1.5)[1][:, 0] >= 0
         errors = (transform(poses, points[shared]) - true_places[shared]).square().sum(-1).mean(1).sqrt()
         labels = (errors < _RIGHT_WITHIN).float()
     rows = torch.arange(THOROUGH.finalists) % len(poses)

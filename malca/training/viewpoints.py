@@ -1,7 +1,5 @@
 """Fitting the viewpoint finder."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,8 +10,9 @@ from malca.frame import normalize
 from malca.geometry.pyramid import Pyramid
 from malca.geometry.scale import voxel_size_for
 from malca.nn.kpfcn import KPFCN
+from malca.posed import Mixture
 from malca.rigid.viewpoint import ViewpointFinder, view_statistics
-from malca.training.examples import SurveySource, draw_survey
+from malca.training.examples import draw_survey
 from malca.training.scorers import fit_scorer
 
 _NEAR = 0.3  # of the typical range
@@ -23,7 +22,7 @@ def fit_viewpoint_finder(
     finder: ViewpointFinder,
     backbone: KPFCN,
     points: int,
-    sources: Sequence[tuple[SurveySource, float]],
+    sources: Mixture,
     surveys: int,
     seed: int,
 ) -> None:

@@ -37,11 +37,19 @@ def test_pose_errors_and_the_inlier_ratio():
 
 
 def test_one_set_of_poses_scored_both_ways():
-    rows = [("a", True, True, 9, 0.9), ("a", False, True, 1, 0.04), ("a", False, True, 3, 0.26), ("a", False, False, 99, 0), ("b", False, True, 4, 0.5)]
+    rows = [
+        ("a", True, True, 9, 0.9),
+        ("a", False, True, 1, 0.04),
+        ("a", False, True, 3, 0.26),
+        ("a", False, False, 99, 0),
+        ("b", False, True, 4, 0.5),
+    ]
     table = summarize([PairScore(*row[:4], row[3] / 100, 0, row[4], 9, 9, True, 1) for row in rows])
     expected = {"mean of scenes": [4, 100 * (2 / 3 + 1) / 2, 3, 3, 40, 75], "over pairs": [5, 80, 3.5, 3.5, 34, 60]}
     for name, values in expected.items():
-        assert [table[name][key] for key in ("pairs", "RR", "RRE (deg)", "RTE (cm)", "IR after", "FMR after")] == pytest.approx(values)
+        assert [
+            table[name][key] for key in ("pairs", "RR", "RRE (deg)", "RTE (cm)", "IR after", "FMR after")
+        ] == pytest.approx(values)
 
 
 def write_fragments(folder, room):
@@ -50,7 +58,9 @@ def write_fragments(folder, room):
         torch.save(points, folder / f"cloud_bin_{number}.pth", _use_new_zipfile_serialization=False)
 
 
-@pytest.mark.parametrize(("fragments", "truths"), [("data/indoor/test", "configs/benchmarks"), ("data/test", "metadata/benchmarks")])
+@pytest.mark.parametrize(
+    ("fragments", "truths"), [("data/indoor/test", "configs/benchmarks"), ("data/test", "metadata/benchmarks")]
+)
 def test_the_command_on_both_layouts(room, tmp_path, capsys, fragments, truths):
     write_fragments(tmp_path / fragments / "den", room)
     poses = {(0, 1): room[2], (0, 5): room[2], (0, 7): TRUTH}
@@ -69,7 +79,12 @@ def test_a_pickled_pair_list_is_read_without_running_code(room, tmp_path):
             return Path.touch, (tmp_path / "sprung",)
 
     write_fragments(tmp_path / "data/indoor/test/den", room)
-    listed = {"src": ["test/den/cloud_bin_5.pth"], "tgt": ["test/den/cloud_bin_0.pth"], "rot": [TRUTH[:3, :3]], "trans": [TRUTH[:3, 3:]]}
+    listed = {
+        "src": ["test/den/cloud_bin_5.pth"],
+        "tgt": ["test/den/cloud_bin_0.pth"],
+        "rot": [TRUTH[:3, :3]],
+        "trans": [TRUTH[:3, 3:]],
+    }
     (tmp_path / "3DMatch.pkl").write_bytes(pickle.dumps(listed | {"gt_cov": [np.eye(6)]}))
     (pair,) = read_benchmark(tmp_path, "3DMatch")
     assert (pair.scene, pair.source.name, pair.consecutive) == ("den", "cloud_bin_5.pth", False)

@@ -16,7 +16,9 @@ def test_equals_roma_on_values_and_gradients(leading, count, dtype):
     arguments = [x.requires_grad_() for x in (source, target, torch.rand(*leading, count, dtype=dtype) + 0.1)]
     results = []
     for rotation, translation in (weighted_svd(*arguments), roma.rigid_points_registration(*arguments)):
-        results.append((rotation, translation, torch.autograd.grad(rotation[..., 0, 1].sum() + translation.sum(), arguments)))
+        results.append(
+            (rotation, translation, torch.autograd.grad(rotation[..., 0, 1].sum() + translation.sum(), arguments))
+        )
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
@@ -42,7 +44,11 @@ def test_a_degenerate_problem_is_finite_flagged_and_alone(fault):
     if fault == "no weight":
         weights[0] = 0
     else:
-        source[0] = {"a line": torch.arange(8.0)[:, None] * torch.randn(3), "one point": torch.tensor([0.1, 7.7, 1.3]), "NaN": torch.nan}[fault]
+        source[0] = {
+            "a line": torch.arange(8.0)[:, None] * torch.randn(3),
+            "one point": torch.tensor([0.1, 7.7, 1.3]),
+            "NaN": torch.nan,
+        }[fault]
     fit = weighted_svd(source.requires_grad_(), source + 1, weights.requires_grad_())
     assert fit.valid.tolist() == [False, True]
     assert all(x.isfinite().all() for x in (fit.matrix, *torch.autograd.grad(fit.matrix.sum(), [source, weights])))

@@ -12,7 +12,9 @@ def square():
 
 
 def test_the_size_fills_the_budget(square):
-    assert len(np.unique(np.floor(square.numpy() / voxel_size_for(square, 4500)), axis=0)) == pytest.approx(4500, rel=0.15)
+    assert len(np.unique(np.floor(square.numpy() / voxel_size_for(square, 4500)), axis=0)) == pytest.approx(
+        4500, rel=0.15
+    )
 
 
 def test_the_size_ignores_unit_offset_strays_and_density(square):

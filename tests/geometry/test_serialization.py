@@ -17,7 +17,9 @@ def test_codes_interleave_the_cells_bits(bits, count):
     points = torch.randn(count, 3, dtype=torch.float64) * torch.tensor([1, 5, 0.2])
     shifted = points - points.amin(0)
     cells = (shifted / shifted.max() * 2**bits).long().clamp(max=2**bits - 1)
-    expected = [int("".join(map("".join, zip(*(f"{x:0{bits}b}" for x in cell), strict=True))), 2) for cell in cells.tolist()]
+    expected = [
+        int("".join(map("".join, zip(*(f"{x:0{bits}b}" for x in cell), strict=True))), 2) for cell in cells.tolist()
+    ]
     order, inverse, codes = morton_serialize(points[None], bits=bits)
     assert codes[0].tolist() == expected
     assert order[0].tolist() == sorted(range(count), key=expected.__getitem__)

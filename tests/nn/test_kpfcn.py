@@ -19,10 +19,14 @@ def terrain(count):
 def test_the_rigid_convolution_equals_a_loop_over_its_definition():
     (level, *_), kernel, conv = KPFCN(SMALL_PAPER).build_pyramid(terrain(200)), RigidKernel(), KPConv(4, 5, RigidKernel)
     features, weights = torch.randn(len(level.points), 4), conv.project.weight.view(5, 15, 4)
-    for point, output in zip(level.points[:10], conv(features, kernel(level, level, level.neighbors, 1.0)), strict=False):
+    for point, output in zip(
+        level.points[:10], conv(features, kernel(level, level, level.neighbors, 1.0)), strict=False
+    ):
         near = (level.points - point).norm(dim=1) <= 2.5
         influences = (1 - torch.cdist(kernel.kernel_points, level.points[near] - point) / 2).clamp(min=0)
-        torch.testing.assert_close(output, sum(weights[:, k] @ (influences[k] @ features[near]) for k in range(15)) / near.sum())
+        torch.testing.assert_close(
+            output, sum(weights[:, k] @ (influences[k] @ features[near]) for k in range(15)) / near.sum()
+        )
 
 
 @pytest.mark.parametrize("viewpoint", [None, torch.tensor([3.0, 5, 40])])
@@ -30,11 +34,17 @@ def test_the_invariant_kernel_ignores_rotation_and_the_normals_signs(viewpoint):
     backbone, turn = KPFCN(), roma.random_rotmat()
     pyramid = backbone.build_pyramid(terrain(3000))
     turned = tuple(
-        replace(level, points=level.points @ turn + 3, normals=level.normals @ turn * torch.randn(len(level.points), 1).sign())
+        replace(
+            level,
+            points=level.points @ turn + 3,
+            normals=level.normals @ turn * torch.randn(len(level.points), 1).sign(),
+        )
         for level in pyramid
     )
     moved_viewpoint = None if viewpoint is None else viewpoint @ turn + 3
-    torch.testing.assert_close(backbone(seen_from(turned, moved_viewpoint)), backbone(seen_from(pyramid, viewpoint)), rtol=1e-3, atol=2e-3)
+    torch.testing.assert_close(
+        backbone(seen_from(turned, moved_viewpoint)), backbone(seen_from(pyramid, viewpoint)), rtol=1e-3, atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("config", [BackboneConfig(), SMALL_PAPER])

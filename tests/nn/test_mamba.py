@@ -27,13 +27,22 @@ def test_block_equals_mambapy_on_values_and_gradients(length):
 
 @pytest.mark.parametrize(("second_scan", "axis"), [("channels", 2), ("tokens", 1)])
 def test_encoder_follows_the_equations(second_scan, axis):
-    encoder, features, points = BiMambaEncoder(16, second_scan=second_scan), torch.randn(1, 30, 16), torch.rand(1, 30, 3)
+    encoder, features, points = (
+        BiMambaEncoder(16, second_scan=second_scan),
+        torch.randn(1, 30, 16),
+        torch.rand(1, 30, 3),
+    )
     (layer,) = encoder.layers
     torch.nn.init.normal_(layer.second_weight)
     order = morton_serialize(points).order[0]
     normed = layer.norm(features[:, order])
-    forward, backward = reference_for(layer.first, 16)(normed), reference_for(layer.second, 16)(normed.flip(axis)).flip(axis)
-    torch.testing.assert_close(encoder(features, points)[:, order], features[:, order] + 0.5 * forward + layer.second_weight * backward)
+    forward, backward = (
+        reference_for(layer.first, 16)(normed),
+        reference_for(layer.second, 16)(normed.flip(axis)).flip(axis),
+    )
+    torch.testing.assert_close(
+        encoder(features, points)[:, order], features[:, order] + 0.5 * forward + layer.second_weight * backward
+    )
 
 
 @pytest.mark.parametrize("order", ["morton", "hilbert", "xyz"])

@@ -17,16 +17,28 @@ def test_confidence_follows_the_equations():
     torch.testing.assert_close(matcher.log_confidence(f, g, p, q).exp(), scores.softmax(1) * scores.softmax(2))
 
 
-@pytest.mark.parametrize("options", [{}, {"mutual": False, "threshold": 0.01}, {"rotary": True}, {"normalize": True, "overlap": True, "threshold": 1e-3}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"mutual": False, "threshold": 0.01},
+        {"rotary": True},
+        {"normalize": True, "overlap": True, "threshold": 1e-3},
+    ],
+)
 def test_picking_in_blocks_equals_picking_from_the_matrix(options):
     matcher, arguments = DualSoftmaxMatcher(16, **options), pair(900, 800)
     confidence = matcher.log_confidence(*arguments)[0].exp()
     best = confidence == confidence.amax(0), confidence == confidence.amax(1, keepdim=True)
     picked = (best[0] & best[1] if matcher.mutual else best[0] | best[1]) & (confidence >= matcher.threshold)
     matches = matcher(*arguments)
-    assert match_dict(matches) == pytest.approx({(i, j): confidence[i, j].item() for i, j in picked.nonzero().tolist()}, rel=1e-3)
+    assert match_dict(matches) == pytest.approx(
+        {(i, j): confidence[i, j].item() for i, j in picked.nonzero().tolist()}, rel=1e-3
+    )
     assert (matches.scores.diff() <= 0).all()
-    gradients = [torch.autograd.grad(total.sum(), list(matcher.parameters())) for total in (matches.scores, confidence[picked])]
+    gradients = [
+        torch.autograd.grad(total.sum(), list(matcher.parameters())) for total in (matches.scores, confidence[picked])
+    ]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
 
 
@@ -58,7 +70,9 @@ def test_a_padded_batch_equals_its_pairs_alone(rotary):
     for item, ((f, p), (g, q)) in enumerate(zip(sources, targets, strict=True)):
         alone = f[None], g[None], p[None], q[None]
         assert unpadded_matches(matches, item, m, n) == pytest.approx(match_dict(matcher(*alone)), rel=1e-3)
-        torch.testing.assert_close(matrix[item, m[item]][:, n[item]], matcher.log_confidence(*alone)[0], rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(
+            matrix[item, m[item]][:, n[item]], matcher.log_confidence(*alone)[0], rtol=1e-4, atol=1e-4
+        )
     assert (matches.indices[~matches.mask] == -1).all()
     matrix.exp().sum().backward()
     assert matcher.project.weight.grad.isfinite().all()

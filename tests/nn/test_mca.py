@@ -12,14 +12,18 @@ def test_attention_follows_the_equations():
     own, other = block.norm(features), block.norm(context)
     heads = zip(block.query(own).chunk(2, 1), block.key(other).chunk(2, 1), block.value(other).chunk(2, 1), strict=True)
     message = torch.cat([(q @ k.T / 6**0.5).softmax(1) @ v for q, k, v in heads], 1)
-    torch.testing.assert_close(block(features[None], context[None])[0], features + block.mlp(torch.cat([own, message], 1)))
+    torch.testing.assert_close(
+        block(features[None], context[None])[0], features + block.mlp(torch.cat([own, message], 1))
+    )
 
 
 def test_the_rotary_code_is_a_complex_phase_and_leaves_spare_channels():
     features, positions = torch.randn(1, 9, 16), torch.randn(1, 9, 3) * 5
     angles = torch.stack([positions[..., axis] * rate for axis in range(3) for rate in (1, 0.01)], -1)
     turned = torch.view_as_complex(features[..., :12].reshape(1, 9, 6, 2)) * torch.exp(1j * angles)
-    torch.testing.assert_close(rotary_encode(features, positions), torch.cat([torch.view_as_real(turned).flatten(2), features[..., 12:]], -1))
+    torch.testing.assert_close(
+        rotary_encode(features, positions), torch.cat([torch.view_as_real(turned).flatten(2), features[..., 12:]], -1)
+    )
 
 
 @pytest.mark.parametrize("mixer", ["mamba", "attention"])

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from malca.ops.compatibility import second_order_counts, second_order_counts_torch
 from malca.ops.edges import describe_edges, describe_edges_torch
 from malca.ops.eigen import symmetric_eigen
-from malca.ops.neighbors import NeighborIndex, nearest_torch
+from malca.ops.neighbors import NeighborIndex, nearest_by_force
 from malca.ops.svd import proper_svd, proper_svd_torch
 from malca.ops.voxels import voxel_pool, voxel_pool_torch
 
@@ -20,7 +20,10 @@ def test_neighbors_equal_scipy_and_torch(count, k, radius, on_a_lattice):
     points, queries = torch.randn(count, 3), torch.randn(300, 3)
     points = points.round() if on_a_lattice else points
     expected = KDTree(points).query(queries, [*range(1, k + 1)], distance_upper_bound=radius)[0]
-    for distances, rows in (NeighborIndex(points).query(queries, k, radius), nearest_torch(points, queries, k, radius)):
+    for distances, rows in (
+        NeighborIndex(points).query(queries, k, radius),
+        nearest_by_force(points, queries, k, radius),
+    ):
         np.testing.assert_allclose(distances, expected, atol=1e-5)
         assert torch.equal(rows < 0, distances.isinf())
         torch.testing.assert_close((points[rows] - queries[:, None]).norm(dim=-1)[rows >= 0], distances[rows >= 0])
@@ -82,5 +85,13 @@ def test_edges_equal_torch_and_ignore_the_normals_signs():
 @pytest.mark.parametrize("signed", [False, True])
 @pytest.mark.parametrize(("count", "voters"), [(1, 1), (64, 64), (200, 131)])
 def test_second_order_counts_equal_torch(signed, count, voters):
-    arguments = torch.randn(count, 6) / 2, torch.randn(count, 6) / 2, torch.randint(count, (30,)), voters, 0.4, 1.2, signed
+    arguments = (
+        torch.randn(count, 6) / 2,
+        torch.randn(count, 6) / 2,
+        torch.randint(count, (30,)),
+        voters,
+        0.4,
+        1.2,
+        signed,
+    )
     assert torch.equal(second_order_counts(*arguments), second_order_counts_torch(*arguments))

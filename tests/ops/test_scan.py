@@ -16,7 +16,13 @@ def plain_loop(u, delta, A, B, C):
 
 def inputs(batch, length, width, states):
     u, delta = torch.randn(batch, length, width), torch.rand(batch, length, width)
-    return [u, delta, -3 * torch.rand(width, states), torch.randn(batch, length, states), torch.randn(batch, length, states)]
+    return [
+        u,
+        delta,
+        -3 * torch.rand(width, states),
+        torch.randn(batch, length, states),
+        torch.randn(batch, length, states),
+    ]
 
 
 def values_and_gradients(scan, arguments, dtype):
@@ -34,15 +40,22 @@ def assert_agree(first, second):
 @given(st.integers(1, 3), st.integers(1, 50), st.sampled_from([1, 7, 128, 150]), st.integers(1, 16))
 def test_kernel_equals_torch_on_values_and_gradients(batch, length, width, states):
     arguments = inputs(batch, length, width, states)
-    assert_agree(values_and_gradients(selective_scan, arguments, torch.float32), values_and_gradients(selective_scan_torch, arguments, torch.float64))
+    assert_agree(
+        values_and_gradients(selective_scan, arguments, torch.float32),
+        values_and_gradients(selective_scan_torch, arguments, torch.float64),
+    )
 
 
 @pytest.mark.parametrize("scan", [selective_scan, selective_scan_torch])
 def test_long_sequences_equal_a_plain_loop(scan):
     arguments = inputs(4, 1100, 5, 3)
-    assert_agree(values_and_gradients(scan, arguments, torch.float32), values_and_gradients(plain_loop, arguments, torch.float64))
+    assert_agree(
+        values_and_gradients(scan, arguments, torch.float32), values_and_gradients(plain_loop, arguments, torch.float64)
+    )
 
 
 def test_huge_steps_forget_the_past():
     u, delta, A, B, C = inputs(1, 20, 8, 4)
-    torch.testing.assert_close(selective_scan(u, delta + 1e4, A - 1, B, C), plain_loop(u, delta + 1e4, A - 1, B, C), rtol=1e-4, atol=0.1)
+    torch.testing.assert_close(
+        selective_scan(u, delta + 1e4, A - 1, B, C), plain_loop(u, delta + 1e4, A - 1, B, C), rtol=1e-4, atol=0.1
+    )

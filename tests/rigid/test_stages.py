@@ -35,7 +35,12 @@ def test_inliers_and_pose_distances_equal_their_definitions():
     moved = transform(poses, points)
     expected = (1 - (moved - matches.target[:, :3]).square().sum(-1) / 9).clamp(min=0)
     torch.testing.assert_close(matches.inliers(poses, 3), expected, atol=1e-3, rtol=0)
-    torch.testing.assert_close(pose_distances(poses, poses, points), (moved[:, None] - moved).square().sum(-1).mean(-1).sqrt(), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        pose_distances(poses, poses, points),
+        (moved[:, None] - moved).square().sum(-1).mean(-1).sqrt(),
+        atol=1e-3,
+        rtol=0,
+    )
     assert distinct_poses(poses, torch.tensor([2.0, 3, 1]), points, 5, 2).tolist() == [1, 2]
 
 

@@ -13,7 +13,9 @@ TURN = pose((0.3, -0.5, 1.0), (1, 2, 3))
 
 def sample(triangles, seed, noise=0.003, count=20_000):
     mesh = trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles))
-    return trimesh.sample.sample_surface(mesh, count, seed=seed)[0] + np.random.default_rng(seed).normal(0, noise, (count, 3))
+    return trimesh.sample.sample_surface(mesh, count, seed=seed)[0] + np.random.default_rng(seed).normal(
+        0, noise, (count, 3)
+    )
 
 
 def plane(seed, noise):
@@ -47,7 +49,9 @@ def test_a_bare_box_room_fits_in_more_than_one_way(registrar):
 
 
 def test_furniture_settles_a_box_room_turned_half_round(registrar):
-    furnished = join([box((5, 3.5, 2.5)), box((1.2, 0.6, 1.8), (1.5, 1.4, 0)), box((0.8, 1.6, 0.7), (-1.2, -0.3, 0))]) - (0, 0, 1.25)
+    furnished = join(
+        [box((5, 3.5, 2.5)), box((1.2, 0.6, 1.8), (1.5, 1.4, 0)), box((0.8, 1.6, 0.7), (-1.2, -0.3, 0))]
+    ) - (0, 0, 1.25)
     truth, source = pose((0, 0, np.pi)), sample(furnished, 0)
     assert misplacement(registrar.register(source, move(truth, sample(furnished, 1))).transform, truth, source) < 0.01
 

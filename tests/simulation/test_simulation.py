@@ -10,7 +10,11 @@ from malca.simulation.surveys import KINDS
 
 def test_rays_equal_solving_for_every_triangle():
     rng = np.random.default_rng(0)
-    triangles, origin, rays = rng.normal(size=(30, 1, 3)) * 2 + rng.normal(size=(30, 3, 3)), rng.normal(size=3), rng.normal(size=(2000, 3))
+    triangles, origin, rays = (
+        rng.normal(size=(30, 1, 3)) * 2 + rng.normal(size=(30, 3, 3)),
+        rng.normal(size=3),
+        rng.normal(size=(2000, 3)),
+    )
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
     shares = np.einsum("tij,rj->rti", np.linalg.inv((triangles - origin).transpose(0, 2, 1)), rays)
     expected = np.where((shares >= 0).all(-1), 1 / shares.sum(-1), np.inf)

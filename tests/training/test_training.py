@@ -1,17 +1,20 @@
+import socket
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from helpers import move, pose, write_log
+from helpers import pose, write_deforming_pair, write_log
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from malca import Config, MaLCARegistrar
 from malca.cli import main
-from malca.datasets.folder import ScanFolder
-from malca.network import Network
-from malca.training import loop, scorers
+from malca.network import PairBatch
+from malca.training import Recipe, loop, open_training_data, scorers, starting_point
 from malca.training.examples import BatchStream
-from malca.training.losses import matching_loss
+from malca.training.losses import contrastive_loss, focal_loss
 from malca.training.muon import Muon
 
 SMALL = replace(Config(), points=600)
@@ -19,52 +22,67 @@ SMALL = replace(Config(), points=600)
 
 @pytest.fixture
 def folder(room, tmp_path):
-    np.save(tmp_path / "cloud_bin_0.npy", room[1])
-    np.save(tmp_path / "cloud_bin_3.npy", room[0])
+    np.save(tmp_path / "cloud_bin_0.npy", room[1][::8])
+    np.save(tmp_path / "cloud_bin_3.npy", room[0][::8])
     write_log(tmp_path / "gt.log", {(0, 3): room[2]})
     return tmp_path
 
 
+def mixture(folder):
+    return [(open_training_data(str(folder), rigid=True).train, 1.0)]
+
+
 def new_network():
-    torch.manual_seed(0)
-    return Network(SMALL)
+    return starting_point(SMALL).network
 
 
-def test_a_folder_gives_scans_in_one_scene(folder, room):
-    for seed in range(4):
-        scans = sorted(ScanFolder(folder)(np.random.default_rng(seed)), key=lambda scan: len(scan.points) != len(room[0]))
-        np.testing.assert_allclose(move(scans[0].transform_to(scans[1]), scans[0].points), move(room[2], room[0]), atol=1e-9)
+@pytest.mark.parametrize("loss", ["contrastive", "focal"])
+def test_training_raises_the_chance_of_the_true_partners(folder, loss):
+    network, recipe = new_network(), Recipe(50, loss=loss, warp_loss=0.1, augment=False)
+    batch, truths = BatchStream(mixture(folder), network.backbone, SMALL.points, recipe)[0]
+
+    def accuracy():
+        return contrastive_loss(network, batch, truths, network.features(batch), torch.Generator()).accuracy.item()
+
+    before = accuracy()
+    assert loop.train_network(network, SMALL, mixture(folder), recipe, folder) == 0
+    assert accuracy() > 5 * before
 
 
-def test_training_lowers_the_loss(folder):
-    network, sources = new_network(), [(ScanFolder(folder), 1.0)]
-    batch, poses = BatchStream(sources, network.backbone, SMALL.points, 1, seed=9)[0]
-
-    def loss():
-        return matching_loss(network, batch, poses, network.features(batch), torch.Generator()).matching.item()
-
-    before = loss()
-    assert loop.train_network(network, SMALL, sources, loop.Recipe(60, learning_rate=0.01), folder / "state.pt") == 0
-    assert loss() < before - 0.7
+def test_the_focal_loss_is_lepards():
+    network = new_network()
+    pyramid = network.backbone.build_pyramid(20 * torch.rand(200, 3))
+    points = pyramid[1].points
+    sides = torch.randn(2, 1, len(points), 96)
+    confidence = network.matcher.log_confidence(*sides, points[None], points[None])[0].exp().diagonal()
+    loss = focal_loss(network, PairBatch([pyramid], [(0, 0)]), [points], tuple(sides), 0.0)
+    torch.testing.assert_close(loss.matching, (-0.25 * (1 - confidence) ** 2 * confidence.log()).mean())
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(folder, monkeypatch):
-    arguments = SMALL, [(ScanFolder(folder), 1.0)], loop.Recipe(5, backbone_steps=1)
+def test_paper_presets_have_the_papers_recipe():
+    recipe = Recipe.of(Config.preset("paper-nonrigid"), 10)
+    assert (recipe.optimizer, recipe.learning_rate, recipe.weight_decay, recipe.pairs) == ("adamw", 1e-4, 1e-4, 1)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(folder, tmp_path_factory, monkeypatch):
+    arguments = SMALL, mixture(folder), Recipe(5, backbone_steps=1)
     monkeypatch.setattr(loop, "_SAVE_EVERY", 2)
     unbroken, broken, resumed = new_network(), new_network(), new_network()
-    loop.train_network(unbroken, *arguments, folder / "unbroken.pt")
+    loop.train_network(unbroken, *arguments, tmp_path_factory.mktemp("unbroken"))
     passes = iter(range(3))
     broken.backbone.register_forward_hook(lambda *_: [next(passes), None][1])
     with pytest.raises(StopIteration):
-        loop.train_network(broken, *arguments, folder / "broken.pt")
-    loop.train_network(resumed, *arguments, folder / "broken.pt")
+        loop.train_network(broken, *arguments, folder)
+    loop.train_network(resumed, *arguments, folder)
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
+    with pytest.raises(ValueError, match="run of another model"):
+        loop.train_network(resumed, Config(), *arguments[1:], folder)
 
 
 def test_steps_that_are_not_finite_are_skipped_and_counted(folder):
     network = new_network()
     network.context_head.bias.register_hook(lambda grad: grad * torch.nan)
-    assert loop.train_network(network, SMALL, [(ScanFolder(folder), 1.0)], loop.Recipe(2), folder / "state.pt") == 2
+    assert loop.train_network(network, SMALL, mixture(folder), Recipe(2), folder) == 2
     torch.testing.assert_close(network.state_dict(), new_network().state_dict())
 
 
@@ -77,17 +95,74 @@ def test_muon_steps_along_the_gradients_orthogonal_factor():
     assert weight.square().mean().sqrt().item() == pytest.approx(0.2, rel=0.25)
 
 
-def test_the_command_writes_a_checkpoint_and_never_over_another(folder, monkeypatch, capsys):
+def test_the_command_writes_a_checkpoint_and_curves_and_never_over_another(folder, monkeypatch, capsys):
     monkeypatch.setattr(scorers, "_STEPS", 20)
-    command = ["train", "--data", str(folder), "--steps", "2", "--scorer-surveys", "2", "--out", str(folder / "out")]
+    command = ["train", "--data", str(folder), "--steps", "2", "--out", str(folder / "out")]
     assert main(command) == 0
+    assert "world size 1" in capsys.readouterr().out
     assert MaLCARegistrar.from_pretrained(folder / "out").verifier.mean.any()
+    curves = EventAccumulator(str(folder / "out/curves")).Reload()
+    assert [curves.Scalars(f"matching/{split}")[0].step for split in ("train", "validation")] == [2, 2]
     (folder / "out/training_state.pt").unlink()
     assert main(command) == 2
     assert "already holds a checkpoint" in capsys.readouterr().err
 
 
+def test_fine_tuning_starts_from_the_weights_and_keeps_the_scorers(folder, registrar, room):
+    assert main(["train", "--init", "rigid", "--data", str(folder), "--steps", "2", "--out", str(folder / "out")]) == 0
+    tuned = MaLCARegistrar.from_pretrained(folder / "out")
+    assert 0 < (tuned.network.context_head.weight - registrar.network.context_head.weight).abs().max() < 0.01
+    torch.testing.assert_close(tuned.verifier.state_dict(), registrar.verifier.state_dict())
+    assert tuned.register(*room[:2]).success
+
+
+def test_the_non_rigid_preset_trains_from_the_rigid_weights(body, tmp_path, monkeypatch):
+    monkeypatch.setattr(scorers, "_STEPS", 20)
+    write_deforming_pair(tmp_path / "split/train/dog/a.npz", body[0][::3], body[1][::3], body[2][::3])
+    assert (
+        main(
+            [
+                *["train", "--preset", "nonrigid", "--init", "rigid", "--steps", "1", "--data"],
+                str(tmp_path),
+                "--out",
+                str(tmp_path / "out"),
+            ]
+        )
+        == 0
+    )
+    trained, start = MaLCARegistrar.from_pretrained(tmp_path / "out"), starting_point(Config.preset("nonrigid"))
+    assert trained.verifier.mean.any()
+    assert not torch.equal(trained.match_filter.head[1].weight, start.match_filter.head[1].weight)
+
+
+WORKER = """
+import sys, torch
+from malca.cli import main
+from malca.training import run
+train = run.train_network
+def train_and_keep(network, *arguments):
+    skipped = train(network, *arguments)
+    torch.save(network.state_dict(), f"rank{arguments[-1].rank}.pt")
+    return skipped
+run.train_network = train_and_keep
+sys.exit(main("train --data . --steps 3 --backbone-steps 1 --scorer-surveys 0 --device cpu --out out".split()))
+"""
+
+
+def test_two_processes_end_with_equal_weights(folder):
+    (folder / "worker.py").write_text(WORKER)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} worker.py"
+    done = subprocess.run([sys.executable, *launch.split()], cwd=folder, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("world size 2") == 1
+    first, second = (torch.load(folder / f"rank{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert not torch.equal(first["context_head.weight"], starting_point(Config()).network.context_head.weight)
+
+
 def test_wrong_poses_are_reported(folder):
     write_log(folder / "gt.log", {(0, 3): pose(shift=(99, 0, 0))})
     with pytest.raises(ValueError, match="are the poses right"):
-        BatchStream([(ScanFolder(folder), 1.0)], new_network().backbone, 100, 1, 0)[0]
+        BatchStream(mixture(folder), new_network().backbone, 100, Recipe(1))[0]

@@ -1,0 +1,58 @@
+"""The matches that are put before the filter, with what the matcher knows about each."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from malca._padding import gather
+from malca.geometry.pyramid import Level
+from malca.matching.rematcher import LocalRematcher
+from malca.nonrigid.match_filter import Candidates
+from malca.ops.neighbors import NeighborIndex
+from malca.rigid.pairing import Pairing
+
+_AROUND, _WITHIN_REACH = 7, 24
+
+
+def rematched(pairing: Pairing, rematcher: LocalRematcher) -> Candidates:
+    """The matcher's matches, and those that local rematching grows from them."""
+    grown = rematcher(*pairing.vectors, *pairing.points, pairing.matches).indices[0]
+    pairs, places = torch.cat([grown, pairing.matches.indices[0]]).unique(dim=0, return_inverse=True)
+    history = pairing.points[0].new_zeros(len(pairs), 3)
+    history[places[: len(grown)], 0] = 1
+    return _describe(pairing, pairs[:, 0], pairs[:, 1], history)
+
+
+def guided(pairing: Pairing, places: Tensor, spread: float) -> Candidates:
+    """Each source point's most similar feature near its place under an earlier warp."""
+    distances, rows = NeighborIndex(pairing.target.level.points).query(places, _WITHIN_REACH, 2.5 * spread)
+    sources = (rows[:, 0] >= 0).nonzero()[:, 0]
+    distances, rows = distances[sources], rows[sources].clamp(min=0)
+    best = (_scores(pairing, sources, rows) - (distances / spread).square() / 2).argmax(1, keepdim=True)
+    history = F.pad(F.pad(distances.gather(1, best) / 3, (1, 0), value=1), (1, 0))
+    return _describe(pairing, sources, rows.gather(1, best)[:, 0], history)
+
+
+def _scores(pairing: Pairing, sources: Tensor, rows: Tensor) -> Tensor:
+    return (gather(pairing.vectors[1][0], rows) @ gather(pairing.vectors[0][0], sources)[..., None])[..., 0]
+
+
+def _describe(pairing: Pairing, sources: Tensor, targets: Tensor, history: Tensor) -> Candidates:
+    level = pairing.target.level
+    around = level.neighbors[targets, :_AROUND].long()
+    scores = _scores(pairing, sources, around)
+    # The true partner lies between the target's points.
+    offsets = gather(level.points, around) - level.points[targets, None]
+    shares = (scores - offsets.square().sum(-1) / (4 * pairing.cell**2)).softmax(1)
+    target = ends_of(level)[targets] + F.pad((shares[..., None] * offsets).sum(1), (0, 4))
+    sides = list(zip(pairing.log_partitions, pairing.overlap_logits, (sources, targets), strict=True))
+    cues = [
+        *(((scores[:, 0] - partition[rows]) / 3 + 1).clamp(min=-4) for partition, _, rows in sides),
+        *((logits[rows] / 3).clamp(-2, 2) for _, logits, rows in sides),
+        F.cosine_similarity(pairing.vectors[0][0, sources], pairing.vectors[1][0, targets]) * 2,
+    ]
+    return Candidates(ends_of(pairing.source.level)[sources], target, torch.cat([torch.stack(cues, 1), history], 1))
+
+
+def ends_of(level: Level) -> Tensor:
+    return torch.cat([level.points, level.normals, level.facing[:, None]], 1)

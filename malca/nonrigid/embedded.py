@@ -1,0 +1,47 @@
+"""The two back ends that move a deformation graph: GraphSCNet's solver, and non-rigid ICP."""
+
+from collections.abc import Sequence
+
+from malca.nonrigid.graph import NodeMotions
+from malca.nonrigid.problem import Deformation, Problem
+from malca.nonrigid.solver import Pull, step, surface_pull
+from malca.rigid.refinement import Anchors
+
+# Each step's stiffness, and the distance at which a pull fades or is dropped.
+Schedule = Sequence[tuple[float, float]]
+FROM_RIGID: Schedule = ((3, 30), (1, 20), (0.5, 10), (0.3, 6), (0.2, 4), (0.2, 3))
+SETTLE: Schedule = ((0.2, 4), (0.2, 2))
+ONTO_SURFACE: Schedule = ((0.4, 2), (0.4, 1.5), (0.3, 1.5), (0.3, 1.2))
+FROM_AFAR: Schedule = ((100, 20), (50, 15), (30, 12), (10, 10), (10, 8), (3, 6), (3, 4), (1, 3))
+
+
+def follow_matches(problem: Problem, anchors: Anchors, motions: NodeMotions | None = None) -> NodeMotions:
+    """Starts from ``motions``, or else from a rigid fit."""
+    graph, schedule = problem.graph, SETTLE
+    if motions is None:
+        motions, schedule = graph.rigid(problem.rigid_fit(anchors)), FROM_RIGID
+    pull = Pull(graph.attach(anchors.source), anchors.target, anchors.weights)
+    for stiffness, tolerance in schedule:
+        motions = step(graph, motions, [pull], stiffness, tolerance)
+    return motions
+
+
+def follow_surface(problem: Problem, anchors: Anchors, motions: NodeMotions, schedule: Schedule) -> NodeMotions:
+    """Point-to-plane steps. The matches hold the directions along the surface."""
+    graph = problem.graph
+    pull = Pull(graph.attach(anchors.source), anchors.target, anchors.weights / 4)
+    for stiffness, radius in schedule:
+        contact = surface_pull(motions, problem.attachment, problem.source.normals, problem.target, radius)
+        motions = step(graph, motions, [pull, contact], stiffness, radius)
+    return motions
+
+
+def graphscnet(problem: Problem, anchors: Anchors) -> Deformation:
+    """For matches that the `MatchFilter` has weighed."""
+    return problem.deformation(follow_surface(problem, anchors, follow_matches(problem, anchors), ONTO_SURFACE))
+
+
+def nicp(problem: Problem, anchors: Anchors) -> Deformation:
+    """Closest points from the first step on, while the graph goes from stiff to supple."""
+    start = problem.graph.rigid(problem.rigid_fit(anchors))
+    return problem.deformation(follow_surface(problem, anchors, start, (*FROM_AFAR, *ONTO_SURFACE)))

@@ -1,0 +1,93 @@
+"""The deformation graph: nodes on the source, each with a rigid motion that the points near it blend."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from malca._padding import gather
+from malca.matching.consistency import distances
+from malca.ops.neighbors import NeighborIndex
+from malca.ops.sparse import connected_pieces, path_lengths, spanning_tree
+from malca.ops.voxels import voxel_pool
+
+_NODE_SPACING, _SPREAD, _LONGEST_STEP = 4.5, 2.5, 1.9
+_DETOUR = 8.0  # what a jump through the air costs, on top of its length
+_ATTACHED, _MOST_POINTS = 4, 5000
+_BRIDGE = 0.03  # the stiffness between pieces that the scan does not join
+
+
+class Attachment(NamedTuple):
+    nodes: Tensor  # (N, A)
+    weights: Tensor  # (N, A), summing to 1
+    arms: Tensor  # (N, A, 3), from each node to the point
+
+
+class NodeMotions(NamedTuple):
+    rotations: Tensor  # (G, 3, 3)
+    places: Tensor  # (G, 3)
+
+    def turned_arms(self, attachment: Attachment) -> Tensor:
+        return (gather(self.rotations, attachment.nodes) * attachment.arms[:, :, None]).sum(-1)
+
+    def move(self, attachment: Attachment) -> Tensor:
+        ends = self.turned_arms(attachment) + gather(self.places, attachment.nodes)
+        return (ends * attachment.weights[..., None]).sum(1)
+
+    def blend_rotations(self, attachment: Attachment) -> Tensor:
+        return (gather(self.rotations, attachment.nodes) * attachment.weights[..., None, None]).sum(1)
+
+
+class DeformationGraph:
+    """Distances run along the surface, so limbs that are near only through the air share no node.
+
+    Attributes:
+        nodes: ``(G, 3)``.
+        edges: ``(E, 2)``, in both directions, with their ``stiffness`` ``(E,)``.
+    """
+
+    def __init__(self, points: Tensor) -> None:
+        unit = math.sqrt(max(1, len(points) / _MOST_POINTS))
+        points = voxel_pool(points, unit)[0].float() if unit > 1 else points
+        self._index = NeighborIndex(points)
+        steps, rows = self._index.query(points, 10, unit * _LONGEST_STEP)
+        chosen = _choose_nodes(points, rows, unit * _NODE_SPACING)
+        self.nodes = points[chosen]
+        paths = path_lengths(rows, steps, chosen, 2 * unit * _NODE_SPACING).T
+        paths = torch.minimum(paths, torch.cdist(points, self.nodes) + unit * _DETOUR)
+        lengths, self._nearest = paths.topk(min(_ATTACHED, len(chosen)), largest=False)
+        self._weights = (-0.5 * (lengths / (unit * _SPREAD)).square()).softmax(1)
+        self.edges, self.stiffness = self._link()
+
+    def attach(self, points: Tensor) -> Attachment:
+        """A point hangs on the nodes of the nearest point of the surface."""
+        rows = self._index.query(points)[1][:, 0]
+        nodes = gather(self._nearest, rows)
+        return Attachment(nodes, gather(self._weights, rows), points[:, None] - gather(self.nodes, nodes))
+
+    def membership(self, nodes: Tensor, weights: Tensor) -> Tensor:
+        """An attachment as a matrix ``(N, G)``."""
+        return weights.new_zeros(len(nodes), len(self.nodes)).scatter_(1, nodes, weights)
+
+    def rigid(self, pose: Tensor) -> NodeMotions:
+        return NodeMotions(pose[:3, :3].expand(len(self.nodes), 3, 3), self.nodes @ pose[:3, :3].T + pose[:3, 3])
+
+    def _link(self) -> tuple[Tensor, Tensor]:
+        members = self.membership(self._nearest, self._weights)
+        stiffness = (2 * members.T @ members).clamp(max=1).fill_diagonal_(0)
+        joined = stiffness > 2 * _BRIDGE
+        bridges = spanning_tree(distances(self.nodes, self.nodes) * torch.where(joined, 1e-3, 1))
+        linked = joined | bridges | bridges.T
+        return linked.nonzero(), stiffness[linked].clamp(min=_BRIDGE)
+
+
+def _choose_nodes(points: Tensor, rows: Tensor, spacing: float) -> Tensor:
+    """The middle point of each connected piece of surface in each cube of a grid, but for the slivers."""
+    cells = voxel_pool(points, spacing)[1]
+    pieces = connected_pieces(rows, (rows >= 0) & (cells[rows] == cells[:, None]))
+    sizes = pieces.bincount()
+    centers = points.new_zeros(len(sizes), 3).index_add(0, pieces, points) / sizes[:, None]
+    order = (points - centers[pieces]).norm(dim=1).argsort(stable=True)
+    middles = order[pieces[order].argsort(stable=True)][sizes.cumsum(0) - sizes]
+    return middles[sizes >= min(4, int(sizes.median()))]

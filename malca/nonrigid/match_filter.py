@@ -1,0 +1,91 @@
+"""GraphSCNet's learned match filter (Qin et al. 2023), made small and independent of the frames.
+
+A right match keeps its distances to the right matches that share its nodes of the deformation graph. Each layer sums
+the other matches' states under that relation, and under wider ones that expose a whole limb matched to its twin.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from malca.nonrigid.graph import DeformationGraph
+from malca.rigid.hypotheses import MatchSet
+
+CUES = 8
+_RELATIONS, _OWN_FEATURES, _AT_ONCE = 8, 4, 1600
+
+
+class Candidates(NamedTuple):
+    """An end ``(K, 7)`` is position, normal and facing. ``cues`` ``(K, CUES)`` are the matcher's, or zeros."""
+
+    source: Tensor
+    target: Tensor
+    cues: Tensor
+
+    def take(self, rows: Tensor | slice) -> "Candidates":
+        return Candidates(*(part[rows] for part in self))
+
+
+class MatchFilter(nn.Module):
+    def __init__(self, width: int = 48, layers: int = 4) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(nn.Linear(CUES + _OWN_FEATURES, width), nn.SiLU(), nn.Linear(width, width))
+        self.layers = nn.ModuleList(_Layer(width) for _ in range(layers))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
+        nn.init.constant_(self.get_parameter("head.1.bias"), -3)  # until it is fitted, it keeps nothing
+
+    def forward(self, candidates: Candidates, graph: DeformationGraph) -> Tensor:
+        """The log odds ``(K,)`` that each match is right. Many are judged in interleaved parts, in linear memory."""
+        parts, logits = -(-len(candidates.cues) // _AT_ONCE), candidates.cues.new_empty(len(candidates.cues))
+        for part in range(parts):
+            logits[part::parts] = self._judge(candidates.take(slice(part, None, parts)), graph)
+        return logits
+
+    def _judge(self, candidates: Candidates, graph: DeformationGraph) -> Tensor:
+        relations, own = _relate(candidates, graph)
+        states = self.embed(torch.cat([candidates.cues, own], 1))
+        for layer in self.layers:
+            states = layer(states, relations)
+        return self.head(states)[:, 0]
+
+
+class _Layer(nn.Module):
+    """Sums are passed on as logarithms, so that a linear map can take their ratios."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.votes = nn.LayerNorm(width), nn.Linear(width, 4 * _RELATIONS)
+        self.mlp = nn.Sequential(nn.Linear(width + 4 * _RELATIONS, 2 * width), nn.SiLU(), nn.Linear(2 * width, width))
+
+    def forward(self, states: Tensor, relations: Tensor) -> Tensor:
+        normed = self.norm(states)
+        sums = self.votes(normed).sigmoid().T.unflatten(0, (_RELATIONS, -1)) @ relations.mT
+        return states + self.mlp(torch.cat([normed, sums.flatten(0, 1).T.log1p() - 2], 1))
+
+
+@torch.no_grad()
+def _relate(candidates: Candidates, graph: DeformationGraph) -> tuple[Tensor, Tensor]:
+    """Relations ``(R, K, K)`` between the matches, and how well each fits the rigid motion of its surroundings."""
+    (p, n, own_facing), (q, m, facing) = (end.split([3, 3, 1], 1) for end in candidates[:2])
+    apart, target_apart = torch.cdist(p, p), torch.cdist(q, q)
+    stretch = target_apart - apart
+    members = graph.membership(*graph.attach(p)[:2]).sqrt()
+    linked, near = members @ members.T, _window(apart, 14)
+    kept = linked * _window(stretch, 2)
+    matches = MatchSet(p, q, torch.ones_like(p[:, 0]), False)
+    poses = matches.refit(matches.fit(kept).matrix, 2.5)
+    loosely_kept = _window(stretch / (1 + 0.1 * apart), 2)
+    relations = [
+        kept, linked, linked * matches.inliers(poses, 2.5), near, near * matches.inliers(poses, 5), loosely_kept,
+        _window(target_apart, 4) * (1 - loosely_kept), near * (stretch / 8).clamp_(0, 1),
+    ]  # fmt: skip
+    cosine = ((poses[:, :3, :3] @ n[..., None])[..., 0] * m).sum(1, keepdim=True)
+    gap = ((poses[:, :3] @ F.pad(p, (0, 1), value=1)[..., None])[..., 0] - q).norm(dim=1, keepdim=True)
+    own = cosine.abs(), cosine * own_facing * facing, (own_facing * facing).abs(), gap.log1p()
+    return torch.stack(relations), torch.cat(own, 1)
+
+
+def _window(values: Tensor, radius: float) -> Tensor:
+    return torch.addcmul(values.new_ones(()), values, values, value=-(radius**-2)).clamp_(min=0)

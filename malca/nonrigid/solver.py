@@ -1,0 +1,59 @@
+"""Embedded deformation (Sumner et al. 2007), by reweighted Gauss-Newton steps on a sparse system."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from malca._padding import gather
+from malca.geometry.transforms import cross_matrix, rotation_from_vector
+from malca.nonrigid.graph import Attachment, DeformationGraph, NodeMotions
+from malca.ops.sparse import BlockRows, solve_least_squares
+from malca.rigid.refinement import Surface
+
+_DAMPING, _TEAR = 2e-3, 1.5
+_SURFACE_WEIGHT = 1.0
+
+
+class Pull(NamedTuple):
+    """Attached points that are drawn to ``targets`` ``(K, 3)``, along ``normals`` only if there are any."""
+
+    attachment: Attachment
+    targets: Tensor
+    weights: Tensor
+    normals: Tensor | None = None
+
+
+def step(
+    graph: DeformationGraph, motions: NodeMotions, pulls: Sequence[Pull], stiffness: float, tolerance: float
+) -> NodeMotions:
+    """Pulls that are off by more than ``tolerance`` fade, and so do edges that are stretched far."""
+    ends = gather(graph.nodes, graph.edges)
+    signs = ends.new_tensor([1, -1]).expand(len(ends), 2)
+    edges = Pull(Attachment(graph.edges, signs, ends[:, 1:] - ends), 0 * ends[:, 0], stiffness * graph.stiffness)
+    equations = [_linearize(motions, edges, _TEAR, 0.5), *(_linearize(motions, pull, tolerance, 1) for pull in pulls)]
+    turns, shifts = solve_least_squares(equations, len(graph.nodes), _DAMPING).split(3, 1)
+    return NodeMotions(rotation_from_vector(turns) @ motions.rotations, motions.places + shifts)
+
+
+def _linearize(motions: NodeMotions, pull: Pull, tolerance: float, fading: float) -> BlockRows:
+    arms, gaps = motions.turned_arms(pull.attachment), pull.targets - motions.move(pull.attachment)
+    blocks = torch.cat([-cross_matrix(arms), torch.eye(3, device=arms.device).expand(*arms.shape, 3)], -1)
+    if pull.normals is not None:
+        blocks = (pull.normals[:, None, :, None] * blocks).sum(2, keepdim=True)
+        gaps = (pull.normals * gaps).sum(1, keepdim=True)
+    roots = (pull.weights * (1 + gaps.square().sum(1) / tolerance**2) ** -fading).sqrt()[:, None]
+    return BlockRows(blocks * (roots * pull.attachment.weights)[..., None, None], pull.attachment.nodes, gaps * roots)
+
+
+def surface_pull(motions: NodeMotions, attachment: Attachment, normals: Tensor, target: Surface, radius: float) -> Pull:
+    """Draws the attached points, with their ``normals``, onto the surface within ``radius`` of them."""
+    nearest = target.tree.query(motions.move(attachment), 1, radius)[1][:, 0]
+    found = nearest >= 0
+    attachment, nearest = Attachment(*(part[found] for part in attachment)), nearest[found]
+    turned = (motions.blend_rotations(attachment) * normals[found, None]).sum(-1)
+    others = target.normals[nearest]
+    weights = _SURFACE_WEIGHT * (turned * others).sum(1) ** 4
+    return Pull(attachment, target.points[nearest], weights, F.normalize(others, dim=1))

@@ -1,0 +1,39 @@
+"""How to train."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from malca.config import Config
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are those of the shipped weights. Use `Recipe.of` for a config's own."""
+
+    steps: int
+    backbone_steps: int = 0  # the first steps, which leave the MCA layers out and so cost a third less
+    scorer_surveys: int = 500  # on which the verifier, the viewpoint finder and the match filter are fitted
+    pairs: int = 4  # in a step, in each process
+    optimizer: Literal["muon", "adamw"] = "muon"  # Muon warms up, then decays; AdamW keeps its rate
+    learning_rate: float = 4e-3
+    weight_decay: float = 0.05
+    loss: Literal["contrastive", "focal"] = "contrastive"
+    warp_loss: float = 0.0  # its weight beside the focal loss
+    mca_dropout: float = 0.1  # the share of steps that leave the MCA layers out
+    augment: bool = True  # turn the scans, and vary the voxel size
+    jitter: float = 0.0  # the full width of uniform noise, in voxels
+    bfloat16: bool = False  # on the CPU: about twice as fast with AVX-512 BF16 or AMX, slower without
+    seed: int = 0
+
+    @classmethod
+    def of(cls, config: Config, steps: int, *, fine_tuning: bool = False, **changes: Any) -> "Recipe":
+        """The paper's recipe for a config with the paper's steps. Fine-tuning is gentler, and keeps the scorers."""
+        recipe = cls(steps, scorer_surveys=0 if fine_tuning else min(500, 2 + steps // 20))
+        if not config.search:
+            recipe = replace(
+                recipe, pairs=1, optimizer="adamw", learning_rate=1e-4, weight_decay=1e-4, loss="focal",
+                warp_loss=0.0 if config.rigid else 0.1, mca_dropout=0.0, jitter=0.2,
+            )  # fmt: skip
+        elif fine_tuning:
+            recipe = replace(recipe, learning_rate=1e-3)
+        return replace(recipe, **changes)

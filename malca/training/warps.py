@@ -1,0 +1,124 @@
+"""Fitting the non-rigid stages that follow the network, on what that network really gives."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from tqdm import trange
+
+from malca.geometry.scale import shared_voxel_size
+from malca.nonrigid.candidates import rematched
+from malca.nonrigid.evidence import gather_warp_evidence
+from malca.nonrigid.graph import DeformationGraph
+from malca.nonrigid.match_filter import Candidates, MatchFilter
+from malca.nonrigid.problem import Problem
+from malca.nonrigid.search import problem_of, propose_warps
+from malca.posed import Mixture
+from malca.registrar import MaLCARegistrar
+from malca.rigid.pairing import Pairing
+from malca.rigid.search import Guess
+from malca.training.examples import draw_survey
+from malca.training.scorers import fit_scorer, minimize
+from malca.training.truth import TrueWarp, known_pairs
+
+_INLIER, _RIGHT_WITHIN = 1.0, 3.5  # cells of the matching level; voxels, as a mean over the source
+_PAIRS_PER_SURVEY, _PASSES = 3, 3
+
+
+class _Example(NamedTuple):
+    candidates: Candidates
+    graph: DeformationGraph
+    labels: Tensor
+
+
+def fit_match_filter(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
+    """First on the rematcher's output; then also on the matches that are guided by the warps which that gives."""
+    rng, examples = np.random.default_rng([seed, 4]), []
+    for again in (False, True)[: 1 + registrar.config.search]:
+        for pairing, problem, truth in _pairs(registrar, sources, -(-surveys // 2), rng, strangers=False):
+            if truth is not None:
+                examples += _filter_examples(registrar, pairing, problem, truth, again)
+        _fit(registrar.match_filter, examples, rng)
+
+
+@torch.no_grad()
+def _filter_examples(
+    registrar: MaLCARegistrar, pairing: Pairing, problem: Problem, truth: TrueWarp, again: bool
+) -> list[_Example]:
+    met = []
+
+    def judge(candidates: Candidates, graph: DeformationGraph) -> Tensor:
+        met.append(candidates)
+        return registrar.match_filter(candidates, graph)
+
+    if again:
+        next(propose_warps(pairing, problem, registrar.rematcher, judge))
+    else:
+        met.append(rematched(pairing, registrar.rematcher))
+    errors = [(truth(each.source[:, :3]) - each.target[:, :3]).norm(dim=1) / pairing.cell for each in met]
+    labels = [(6 * (1.1 * _INLIER - error)).sigmoid() for error in errors]
+    return [_Example(each, problem.graph, label) for each, label in zip(met, labels, strict=True) if len(label)]
+
+
+def _fit(match_filter: MatchFilter, examples: list[_Example], rng: np.random.Generator) -> None:
+    def loss() -> Tensor:
+        candidates, graph, labels = examples[rng.integers(len(examples))]
+        if rng.random() < 0.2:
+            candidates, labels = _as_from_elsewhere(candidates, labels, rng)
+        return F.binary_cross_entropy_with_logits(match_filter(candidates, graph), labels)
+
+    minimize(match_filter, loss, _PASSES * len(examples), 4e-3)
+
+
+def _as_from_elsewhere(candidates: Candidates, labels: Tensor, rng: np.random.Generator) -> tuple[Candidates, Tensor]:
+    """Users' own matches have no cues and no facing; they may be sparse, all right, or partly random."""
+    share = np.exp(rng.uniform(np.log(min(1, 80 / len(labels))), 0))
+    odds = share * torch.where(labels > 0.5, 1, rng.choice([0.0, 0.3, 1]))
+    kept = torch.from_numpy(rng.random(len(labels))) < odds
+    kept[labels.argmax()] = True
+    (source, target, cues), labels = candidates.take(kept), labels[kept]
+    swapped = torch.from_numpy(rng.random(len(labels)) < max(0, rng.uniform(-0.6, 0.6)))
+    target = torch.where(swapped[:, None], target[rng.permutation(len(labels))], target)
+    return Candidates(F.pad(source[:, :6], (0, 1)), F.pad(target[:, :6], (0, 1)), 0 * cues), labels * ~swapped
+
+
+def fit_warp_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
+    evidence, labels = [], []
+    with torch.no_grad():
+        for pairing, problem, truth in _pairs(
+            registrar, sources, surveys, np.random.default_rng([seed, 5]), strangers=True
+        ):
+            for warp in propose_warps(pairing, problem, registrar.rematcher, registrar.match_filter):
+                evidence.append(gather_warp_evidence(pairing, problem, *warp))
+                errors = None if truth is None else truth(problem.source.points) - warp.deformation.places
+                labels.append(float(errors is not None and errors.norm(dim=1).mean() < _RIGHT_WITHIN))
+    loss = F.binary_cross_entropy_with_logits
+    fit_scorer(registrar.verifier, torch.stack(evidence), torch.tensor(labels), loss, seed, steps=150)
+
+
+def _pairs(
+    registrar: MaLCARegistrar,
+    sources: Mixture,
+    surveys: int,
+    rng: np.random.Generator,
+    strangers: bool,
+) -> Iterator[tuple[Pairing, Problem, TrueWarp | None]]:
+    """Some pairs of each survey and, if ``strangers`` are wanted, some without a truth with the survey before."""
+    stranger, identity = None, Guess(torch.eye(4), 0.0)
+    for _ in trange(surveys, unit="survey", desc="warps", disable=None):
+        scans = draw_survey(sources, rng)[:3]
+        told = registrar.config.search and rng.random() < 0.8
+        clouds = [registrar.prepare(scan.points, viewpoint=scan.viewpoint) for scan in scans]
+        size = shared_voxel_size([cloud.own_size for cloud in clouds])
+        pairs = [(i, j, clouds[j]) for i, j in known_pairs(scans)[:_PAIRS_PER_SURVEY]]
+        if strangers and stranger is not None and 0.5 < stranger.own_size / size < 2 and rng.random() < 0.5:
+            pairs.append((0, -1, stranger))
+        for i, j, target in pairs:
+            with torch.no_grad():
+                pairing = registrar.pair_at(clouds[i], target, size, 1.0, "origin" if told else "none")
+            truth = None if j < 0 else TrueWarp(scans, i, j, pairing.source.frame, pairing.target.frame)
+            yield pairing, problem_of(pairing, identity), truth
+        stranger = clouds[0]

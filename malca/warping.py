@@ -1,0 +1,114 @@
+"""A warp field from matches of any origin."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from malca.frame import Frame, drop_strays, normalize, pose_to_working
+from malca.geometry.pyramid import build_pyramid
+from malca.inputs import as_length, as_numpy, as_points, as_pose, open_cloud
+from malca.matches import Matches
+from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
+from malca.nonrigid.match_filter import CUES, Candidates
+from malca.nonrigid.problem import Problem
+from malca.nonrigid.search import keep_likely
+from malca.ops.neighbors import NeighborIndex
+from malca.prepared import PreparedScan, prepare_pair
+from malca.registrar import MaLCARegistrar
+from malca.report import warp_field
+from malca.result import PointMatches
+from malca.rigid.refinement import Anchors, Surface
+from malca.warp_field import WarpField
+
+_ENOUGH_TO_FILTER = 100
+
+
+@torch.no_grad()
+def fit_warp(
+    source: Any,
+    target: Any,
+    matches: Any = None,
+    *,
+    backend: str = DEFAULT_BACKEND,
+    filter: bool | None = None,
+    voxel_size: float | None = None,
+    initial: Any = None,
+) -> WarpField:
+    """Fit a deformation that takes ``source`` onto ``target``, which are anything that ``register`` takes.
+
+    Args:
+        matches: rows ``(K, 2)`` of the source and the target, `Matches` of one pair, two arrays of matched places
+            ``(K, 3)``, or a result's ``matches``. Without any, the clouds must be roughly aligned.
+        backend: ``graphscnet``, which needs matches, ``nicp``, ``nsfp``, ``nerfies`` or ``ndp``.
+        filter: whether the learned filter weighs the matches. It judges a match by its neighbours, so by default it
+            runs for ``graphscnet`` only, and only on 100 matches or more.
+        voxel_size: the working resolution. By default it follows the clouds' area.
+        initial: the 4x4 pose to start from, if there are no matches.
+
+    Example:
+        >>> from malca.simulation import simulate_deforming_pair
+        >>> source, target, truth = simulate_deforming_pair()
+        >>> field = fit_warp(source, target, (source[::10], truth[::10]))
+        >>> bool(np.linalg.norm(field(source) - truth, axis=1).mean() < 0.02)
+        True
+    """
+    fit, model = backend_named(backend), _shipped_model()
+    source, target = open_cloud(source), open_cloud(target)
+    ends = _matched_places(matches, source, target)
+    if backend == DEFAULT_BACKEND and len(ends[0]) < 3:
+        raise ValueError(f"graphscnet needs at least 3 matches, got {len(ends[0])}; the other back ends need none")
+    *clouds, size = prepare_pair(source, target, model.config.points, as_length(voxel_size, "voxel_size"))
+    surfaces, frames = zip(*(_surface(cloud, size) for cloud in clouds), strict=True)
+    guess = pose_to_working(torch.eye(4) if initial is None else as_pose(initial, "initial"), *frames)
+    problem = Problem(surfaces[0], surfaces[1], guess)
+    p, q = (frame.to_working(torch.tensor(places)) for frame, places in zip(frames, ends, strict=True))
+    anchors = Anchors(p, q, p.new_ones(len(p)))
+    if filter or (filter is None and backend == DEFAULT_BACKEND and len(p) >= _ENOUGH_TO_FILTER):
+        bare = Candidates(_with_normals(p, surfaces[0]), _with_normals(q, surfaces[1]), p.new_zeros(len(p), CUES))
+        anchors = keep_likely(bare, model.match_filter, problem.graph)
+        if len(anchors.weights) < 3:
+            raise ValueError(f"the filter found no consistent set among the {len(p)} matches; filter=False trusts all")
+    return warp_field(problem.source.points, fit(problem, anchors), *frames)
+
+
+@cache
+def _shipped_model() -> MaLCARegistrar:
+    return MaLCARegistrar.from_pretrained("nonrigid")
+
+
+def _surface(cloud: PreparedScan, voxel_size: float) -> tuple[Surface, Frame]:
+    points, frame = normalize(cloud.points, voxel_size)
+    (level,) = build_pyramid(drop_strays(points), (1,))
+    return Surface(NeighborIndex(level.points), level.normals), frame
+
+
+def _with_normals(points: Tensor, surface: Surface) -> Tensor:
+    return F.pad(torch.cat([points, surface.normals[surface.tree.query(points)[1][:, 0]]], 1), (0, 1))
+
+
+def _matched_places(matches: Any, source: Any, target: Any) -> tuple[np.ndarray, np.ndarray]:
+    if matches is None:
+        matches = [], []
+    elif isinstance(matches, PointMatches):
+        matches = matches.source_points, matches.target_points
+    elif isinstance(matches, Matches):
+        if len(matches.indices) != 1:
+            raise ValueError(f"matches must be of one pair, got a batch of {len(matches.indices)}")
+        matches = matches.indices[matches.mask]
+    if len(matches) == 2 and np.shape(matches[0]) != (2,):
+        p, q = (as_points(side, "each side of matches") for side in matches)
+        if len(p) != len(q):
+            raise ValueError(f"both sides of matches must be equally long, got {len(p)} and {len(q)}")
+    else:
+        rows, clouds = as_numpy(matches), (as_points(source, "source"), as_points(target, "target"))
+        if rows.shape[1:] != (2,) or rows.dtype.kind not in "iu":
+            raise ValueError(f"matches must be whole numbers of shape (K, 2), got {rows.dtype} of shape {rows.shape}")
+        if ((rows < 0) | (rows >= [len(cloud) for cloud in clouds])).any():
+            raise ValueError(f"matches must be rows of the clouds, which have {len(clouds[0])} and {len(clouds[1])}")
+        p, q = (cloud[side] for cloud, side in zip(clouds, rows.T, strict=True))
+    finite = np.isfinite(p).all(1) & np.isfinite(q).all(1)
+    return p[finite], q[finite]

@@ -46,7 +46,7 @@ class RematcherConfig:
 
     tolerance: float = 1.6
     neighbors: tuple[int, ...] = (24, 10)
-    budget: int = 1500
+    budget: int = 800
     fused: bool = True
 
 

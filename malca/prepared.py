@@ -13,6 +13,7 @@ from malca.geometry.pyramid import Pyramid, seen_from
 from malca.geometry.scale import robust_center, shared_voxel_size, voxel_size_for
 from malca.inputs import as_position, clean_cloud
 from malca.network import Network
+from malca.ops.threads import side_by_side
 from malca.rigid.scan import Scan
 from malca.rigid.viewpoint import ViewpointFinder, ViewpointRule
 
@@ -98,8 +99,11 @@ def prepare_pair(
 ) -> tuple[PreparedScan, PreparedScan, float]:
     """Both clouds, and the voxel size that they share."""
     anchor_on_source = isinstance(source, PreparedScan) and not isinstance(target, PreparedScan)
-    source = prepare_cloud(source, "source", budget, voxel_size, source_viewpoint)
-    target = prepare_cloud(target, "target", budget, voxel_size, target_viewpoint)
+    source, target = side_by_side(
+        lambda arguments: prepare_cloud(*arguments),
+        (source, "source", budget, voxel_size, source_viewpoint),
+        (target, "target", budget, voxel_size, target_viewpoint),
+    )
     return source, target, voxel_size or _pair_voxel_size(*((source, target) if anchor_on_source else (target, source)))
 
 
@@ -109,7 +113,7 @@ def _warn_of_lost_precision(cloud: PreparedScan, name: str) -> None:
         warnings.warn(
             f"{name} is {cloud.points.dtype} far from the origin, where its values come in steps of about {step:.2g}: "
             "precision is already lost. Keep map coordinates in float64 from the file on.",
-            stacklevel=6,
+            stacklevel=2,
         )
 
 

@@ -20,12 +20,14 @@ from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.evidence import WARP_EVIDENCE_SIZE
 from malca.nonrigid.match_filter import MatchFilter
 from malca.nonrigid.search import fit_once, problem_of, search_warp
+from malca.ops.threads import side_by_side
 from malca.prepared import PreparedScan, prepare_cloud, prepare_pair
 from malca.report import Outcome, report, report_unlike_sizes
 from malca.result import Registration
 from malca.rigid.evidence import EVIDENCE_SIZE
 from malca.rigid.finish import refine, rematch
 from malca.rigid.pairing import Pairing
+from malca.rigid.scan import Scan
 from malca.rigid.search import Guess, PairAt, search_pose
 from malca.rigid.verdict import HOPELESS_SIZE_RATIO
 from malca.rigid.viewpoint import ViewpointFinder, ViewpointRule
@@ -101,7 +103,7 @@ class MaLCARegistrar(nn.Module):
         prepared.points = prepared.points.clone()
         return prepared
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def register(
         self,
         source: Any,
@@ -138,15 +140,17 @@ class MaLCARegistrar(nn.Module):
         with torch.autocast(self.network.device.type, enabled=False):
             rigid = self.config.rigid
             outcome = self._find_pose(pair_at, guesses) if rigid else self._find_warp(pair_at, guesses[-1], backend)
-            return report(outcome, (source.dropped, target.dropped), size_ratio)
+            return report(outcome, voxel_size, (source.dropped, target.dropped), size_ratio)
 
     def pair_at(
         self, source: PreparedScan, target: PreparedScan, voxel_size: float, scale: float, rule: ViewpointRule
     ) -> Pairing:
         """One look at a pair: both clouds encoded at ``scale * voxel_size``, and matched."""
-        scans = (
-            cloud.scan(self.network, self.viewpoint_finder, scale * voxel_size, rule) for cloud in (source, target)
-        )
+
+        def scan(cloud: PreparedScan) -> Scan:
+            return cloud.scan(self.network, self.viewpoint_finder, scale * voxel_size, rule)
+
+        scans = side_by_side(scan, source, target) if self.network.device.type == "cpu" else (scan(source), scan(target))
         return Pairing(self.network, *scans)
 
     def _find_pose(self, pair_at: PairAt, guesses: list[Guess]) -> Outcome:

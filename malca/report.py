@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     deformation: Deformation | None = None
 
 
-def report(outcome: Outcome, dropped: tuple[int, int], size_ratio: float) -> Registration:
+def report(outcome: Outcome, voxel_size: float, dropped: tuple[int, int], size_ratio: float) -> Registration:
     pairing, pose, confidence, rival, matches, deformation = outcome
     source, target = pairing.source, pairing.target
 
@@ -46,11 +46,11 @@ def report(outcome: Outcome, dropped: tuple[int, int], size_ratio: float) -> Reg
         turned = F.normalize((deformation.jacobians * normals[:, None]).sum(-1), dim=1) * normals.norm(dim=1)[:, None]
         moved = Surface(NeighborIndex(deformation.places), turned)
         field = warp_field(points, deformation, source.frame, target.frame)
-    fit, voxel_size = measure_fit(moved, target.surface), source.frame.voxel_size
+    fit = measure_fit(moved, target.surface)
     return Registration(
         pose_to_caller(pose, source.frame, target.frame).numpy(force=True),
         *reach_verdict(confidence, rival, fit, size_ratio),
-        rival, fit.overlap, fit.residual * voxel_size, voxel_size, dropped,
+        rival, fit.overlap, fit.residual * source.frame.voxel_size, voxel_size, dropped,
         located(matches), located(pairing.locate(pairing.matches)),
         for_caller(points, target.surface.points), field,
     )  # fmt: skip

@@ -40,7 +40,7 @@ class Registration:
         dropped: how many rows of the source and of the target were not finite, or were piles of zeros.
         matches: feature matches after rematching; never ICP's nearest points.
         initial_matches: the matcher's own, before rematching.
-        previews: the source and the target, thinned to the voxel size.
+        previews: the source and the target, thinned to about the voxel size.
         warp_field: of a non-rigid registration, whose ``transform`` is only the best rigid part; otherwise None.
     """
 

@@ -27,6 +27,11 @@ class Level:
     finer: Tensor  # (N, K) rows of the level below; K is 0 on the first level
     coarser: Tensor  # (N, J) rows of the level above; J is 0 on the last level
 
+    @property
+    def ends(self) -> Tensor:
+        """``(N, 7)``: position, normal and facing."""
+        return torch.cat([self.points, self.normals, self.facing[:, None]], 1)
+
     def to(self, device: torch.device) -> "Level":
         moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
         return replace(self, **moved)
@@ -71,6 +76,8 @@ def seen_from(pyramid: Pyramid, viewpoint: Tensor | None) -> Pyramid:
 
 def stack_pyramids(pyramids: list[Pyramid]) -> Pyramid:
     """Join the pyramids of several clouds, so that one pass of the backbone serves them all."""
+    if len(pyramids) == 1:
+        return pyramids[0]
     by_depth = list(zip(*pyramids, strict=True))
     starts = [[0, *accumulate(len(level.points) for level in levels)] for levels in by_depth]
 

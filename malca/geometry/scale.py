@@ -24,7 +24,7 @@ def robust_center(points: Tensor) -> Tensor:
     """A float64 point ``(3,)`` amid the cloud, which stray points hardly move."""
     sample = sample_rows(points, 2000).double()
     distances = (sample - sample.median(0).values).norm(dim=-1)
-    return sample[distances <= distances.quantile(0.9)].mean(0)
+    return sample[distances <= distances.kthvalue(-(-9 * len(sample) // 10)).values].mean(0)
 
 
 def voxel_size_for(points: Tensor, budget: int) -> float:

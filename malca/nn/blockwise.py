@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _BLOCK = 1 << 18  # scores held at once; small enough to stay in cache
+_SAFE_SCORE = 60
 
 
 def log_partitions(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,9 +46,15 @@ class _LogPartitions(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         by_row, by_column = source.new_empty(len(source)), target.new_full((len(target),), -torch.inf)
+        # Small scores need no shift before the exponential, so one serves both axes.
+        small = source.norm(dim=1).max() * target.norm(dim=1).max() < _SAFE_SCORE
         for rows in _blocks(source, target):
             scores = source[rows] @ target.T
-            by_row[rows], by_column = _logsumexp(scores, 1), torch.logaddexp(by_column, _logsumexp(scores, 0))
+            if small:
+                across, down = scores.exp_().sum(1).log_(), scores.sum(0).log_()
+            else:
+                across, down = _logsumexp(scores, 1), _logsumexp(scores, 0)
+            by_row[rows], by_column = across, torch.logaddexp(by_column, down)
         ctx.save_for_backward(source, target, by_row, by_column)
         return by_row, by_column
 

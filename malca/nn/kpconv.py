@@ -14,6 +14,7 @@ from malca.geometry.transforms import cross_matrix, sphere_points
 from malca.ops.edges import EDGE_CHANNELS, describe_edges
 
 _RADIUS = 2.5  # of a convolution, in voxels
+_SUMMARY_BLOCK = 1024
 
 
 class Influence(NamedTuple):
@@ -66,20 +67,21 @@ class InvariantKernel(nn.Module):
         nn.init.normal_(self.hidden.weight, std=0.7)
 
     def forward(self, centers: Level, supports: Level, rows: Tensor, voxel: float) -> Influence:
-        hidden, offsets, inward = self._edges(centers, supports, rows, voxel)
+        hidden, offsets, inward = self._edges(centers.ends, supports.ends, rows, voxel)
         scalars, radial = (self.influence(hidden) / rows.shape[1]).split([self.size, 1], -1)
         weights = torch.cat([scalars, radial * (2 * offsets).to(radial.dtype)], -1)
         return Influence(rows, weights.mT.contiguous(), cross_matrix(inward).to(weights.dtype))
 
     def summarize(self, level: Level) -> Tensor:
         """The mean description of each point's edges: the input of a network."""
-        hidden = self._edges(level, level, level.neighbors, 1.0)[0]
-        return hidden.sum(1) / hidden.shape[1]
+        ends = level.ends
+        # In blocks that stay in cache; the first level has the most edges by far.
+        blocks = zip(ends.split(_SUMMARY_BLOCK), level.neighbors.split(_SUMMARY_BLOCK), strict=True)
+        return torch.cat([self._edges(own, ends, rows, 1.0)[0].sum(1) for own, rows in blocks]) / level.neighbors.shape[1]
 
-    def _edges(self, centers: Level, supports: Level, rows: Tensor, voxel: float) -> tuple[Tensor, Tensor, Tensor]:
-        ends = (torch.cat([level.points, level.normals, level.facing[:, None]], -1) for level in (centers, supports))
-        invariants, offsets, inward = describe_edges(next(ends), next(ends), rows, 2 * voxel)
-        return self.hidden(invariants).relu(), offsets, inward
+    def _edges(self, centers: Tensor, supports: Tensor, rows: Tensor, voxel: float) -> tuple[Tensor, Tensor, Tensor]:
+        invariants, offsets, inward = describe_edges(centers, supports, rows, 2 * voxel)
+        return self.hidden(invariants.flatten(0, 1)).relu_().unflatten(0, rows.shape), offsets, inward
 
 
 Kernel = RigidKernel | InvariantKernel

@@ -85,7 +85,7 @@ def upsample(features: Tensor, pyramid: Pyramid, depth: int) -> Tensor:
     offsets = gather(pyramid[depth + 1].points, rows) - level.points[:, None]
     weights = 1 / (offsets.square().sum(-1) + 4.0**depth / 4)
     weights = (weights / weights.sum(-1, keepdim=True)).to(features.dtype)
-    return (gather(features, rows) * weights[..., None]).sum(1)
+    return F.embedding_bag(rows, features, mode="sum", per_sample_weights=weights)
 
 
 class _Norm(nn.LayerNorm):

@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca._padding import gather
-from malca.geometry.pyramid import Level
 from malca.matching.rematcher import LocalRematcher
 from malca.nonrigid.match_filter import Candidates
 from malca.ops.neighbors import NeighborIndex
@@ -44,15 +43,11 @@ def _describe(pairing: Pairing, sources: Tensor, targets: Tensor, history: Tenso
     # The true partner lies between the target's points.
     offsets = gather(level.points, around) - level.points[targets, None]
     shares = (scores - offsets.square().sum(-1) / (4 * pairing.cell**2)).softmax(1)
-    target = ends_of(level)[targets] + F.pad((shares[..., None] * offsets).sum(1), (0, 4))
+    target = level.ends[targets] + F.pad((shares[..., None] * offsets).sum(1), (0, 4))
     sides = list(zip(pairing.log_partitions, pairing.overlap_logits, (sources, targets), strict=True))
     cues = [
         *(((scores[:, 0] - partition[rows]) / 3 + 1).clamp(min=-4) for partition, _, rows in sides),
         *((logits[rows] / 3).clamp(-2, 2) for _, logits, rows in sides),
         F.cosine_similarity(pairing.vectors[0][0, sources], pairing.vectors[1][0, targets]) * 2,
     ]
-    return Candidates(ends_of(pairing.source.level)[sources], target, torch.cat([torch.stack(cues, 1), history], 1))
-
-
-def ends_of(level: Level) -> Tensor:
-    return torch.cat([level.points, level.normals, level.facing[:, None]], 1)
+    return Candidates(pairing.source.level.ends[sources], target, torch.cat([torch.stack(cues, 1), history], 1))

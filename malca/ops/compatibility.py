@@ -7,7 +7,8 @@ import torch
 from numba.extending import intrinsic
 from torch import Tensor
 
-from malca.ops.jit import as_array, kernel, run_split
+from malca.ops.jit import as_array, kernel
+from malca.ops.threads import run_split
 
 
 def second_order_counts(

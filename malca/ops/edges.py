@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from malca.ops.jit import as_array, kernel, run_split
+from malca.ops.jit import as_array, kernel
+from malca.ops.threads import run_split
 
 EDGE_CHANNELS = 12
 _LONGEST = 2.0

@@ -1,13 +1,6 @@
-"""Compiling and running the Numba kernels.
+"""Compiling the Numba kernels, and handing tensors to them."""
 
-Kernels are serial, release the GIL and share a thread pool. Numba's own ``parallel=True`` may pick GNU OpenMP,
-which kills forked DataLoader workers.
-"""
-
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any
 
 import numba
@@ -21,28 +14,6 @@ kernel: Callable[[Callable[..., Any]], Any] = numba.njit(
     cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy"
 )
 exact_kernel: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="malca")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def run_split(function: Callable[..., None], count: int, *args: Any, grain: int = 1) -> None:
-    """Call ``function(start, stop, *args)`` over ``range(count)``, on as many threads as torch uses.
-
-    A thread gets at least ``grain`` items.
-    """
-    parts = max(1, min(torch.get_num_threads(), count // grain))
-    bounds = [count * part // parts for part in range(parts + 1)]
-    others = [_pool().submit(function, bounds[part], bounds[part + 1], *args) for part in range(1, parts)]
-    function(0, bounds[1], *args)
-    for other in others:
-        other.result()
 
 
 def as_array(tensor: Tensor, dtype: torch.dtype = torch.float32) -> np.ndarray:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from malca.ops.accelerators import nearest_pykeops
 from malca.ops.backends import backend_for
-from malca.ops.jit import as_array, kernel, run_split
+from malca.ops.jit import as_array, kernel
+from malca.ops.threads import run_split
 
 _LEAF_SIZE = 24
 _TORCH_BLOCK = 1 << 24

@@ -9,7 +9,8 @@ from torch import Tensor
 from malca.ops import scan_kernels
 from malca.ops.accelerators import scan_mamba_ssm
 from malca.ops.backends import backend_for
-from malca.ops.jit import as_array, run_split
+from malca.ops.jit import as_array
+from malca.ops.threads import run_split
 
 _TORCH_CHUNK = 256
 

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from malca.ops.eigen import jacobi_eigen
-from malca.ops.jit import as_array, kernel, run_split
+from malca.ops.jit import as_array, kernel
+from malca.ops.threads import run_split
 
 
 def proper_svd(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -12,6 +12,7 @@ from malca.ops.neighbors import NeighborIndex
 
 _LEAST_SCALE, _ROUGH = 0.1, 0.2
 _MOST_TRUST = 10.0
+_SETTLED, _TYPICAL_ARM = 0.01, 20.0
 
 
 class Surface(NamedTuple):
@@ -68,6 +69,8 @@ def refine_poses(
         step = torch.linalg.solve_ex(hessian.double(), gradient.double()).result[..., 0]
         turns, shifts = step.nan_to_num(0, 0, 0).float().split(3, 1)
         poses = to_matrix(rotation_from_vector(turns), shifts) @ poses
+        if radius == radii[-1] and max(turns.abs().max() * _TYPICAL_ARM, shifts.abs().max()) < _SETTLED:
+            break
     return poses
 
 

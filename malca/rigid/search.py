@@ -24,13 +24,13 @@ class Attempt(NamedTuple):
     enough: float  # the confidence at which the search ends
 
 
-QUICK, THOROUGH = Effort(matches=800, seeds=64, finalists=4), Effort(matches=2000, seeds=500, finalists=24)
+QUICK, THOROUGH = Effort(matches=600, seeds=48, finalists=3), Effort(matches=2000, seeds=500, finalists=24)
 ATTEMPTS = (
-    Attempt(1.0, "origin", QUICK, 0.99),
-    Attempt(1.0, "origin", THOROUGH, 0.95),
+    Attempt(1.6, "origin", QUICK, 0.99),
+    Attempt(1.0, "best", THOROUGH, 0.95),
     Attempt(0.75, "best", THOROUGH, 0.9),
-    Attempt(1.3, "best", THOROUGH, 0.85),
-    Attempt(0.9, "none", THOROUGH, 0.0),
+    Attempt(1.2, "best", THOROUGH, 0.85),
+    Attempt(0.88, "none", THOROUGH, 0.0),
 )
 
 
@@ -42,7 +42,7 @@ class Guess(NamedTuple):
 
 
 class Choice(NamedTuple):
-    pairing: Pairing  # the first, in whose working frames the pose is
+    pairing: Pairing  # the one nearest the voxel size, in whose working frames the pose is
     pose: Tensor
     confidence: float
     rival: float  # the chance that another of the candidates is the right one
@@ -57,15 +57,15 @@ def search_pose(
     """Each attempt adds candidates. The leading ones are judged by every pairing so far, and the verdicts averaged."""
     pairings: dict[tuple[float, ViewpointRule], Pairing] = {}
     first = pairings[attempts[0][:2]] = pair_at(*attempts[0][:2])
-    points = first.source.level.points
+    points, same = first.source.level.points, SAME_POSE / attempts[0].scale
     believed = torch.stack([pose_to_working(guess.pose, first.source.frame, first.target.frame) for guess in guesses])
     beliefs = believed.new_tensor([guess.belief for guess in guesses])
 
     def priors(poses: Tensor) -> Tensor:
-        return ((pose_distances(poses, believed, points) < 2 * SAME_POSE) * beliefs).amax(1)
+        return ((pose_distances(poses, believed, points) < 2 * same) * beliefs).amax(1)
 
     def leading(poses: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        rows = distinct_poses(poses, logits + priors(poses), points, _CARRIED, SAME_POSE)
+        rows = distinct_poses(poses, logits + priors(poses), points, _CARRIED, same)
         return poses[rows], logits[rows]
 
     def judge(pairing: Pairing, poses: Tensor) -> Tensor:
@@ -87,7 +87,8 @@ def search_pose(
         chances = chances_of(logits + prior - prior[0])
         if chances[0] >= attempt.enough:
             break
-    return Choice(first, leaders[0], float(chances[0]), float(chances[1:].sum()))
+    final = pairings[min(pairings, key=lambda key: abs(key[0] - 1))]
+    return Choice(final, _carry(leaders[0], first, final), float(chances[0]), float(chances[1:].sum()))
 
 
 def chances_of(logits: Tensor) -> Tensor:

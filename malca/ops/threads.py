@@ -1,0 +1,59 @@
+"""Running work on several threads.
+
+Python threads stand in for Numba's ``parallel=True``, whose OpenMP runtime kills forked processes.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+
+_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+
+
+@cache
+def _pool(torch_threads: int | None = None) -> ThreadPoolExecutor:
+    pinning = threading.Lock()
+
+    def pin() -> None:
+        # torch keeps a count for each thread, but setting it also sets the default of new ones; another thread undoes that.
+        with pinning:
+            restore = threading.Thread(target=torch.set_num_threads, args=[torch.get_num_threads()])
+            torch.set_num_threads(torch_threads or 1)
+            restore.start()
+            restore.join()
+
+    return ThreadPoolExecutor(thread_name_prefix="malca", initializer=pin if torch_threads else None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run_split(function: Callable[..., None], count: int, *args: Any, grain: int = 1) -> None:
+    """Call ``function(start, stop, *args)`` over ``range(count)``, on as many threads as torch uses.
+
+    A thread gets at least ``grain`` items.
+    """
+    parts = max(1, min(torch.get_num_threads(), count // grain))
+    bounds = [count * part // parts for part in range(parts + 1)]
+    others = [_pool().submit(function, bounds[part], bounds[part + 1], *args) for part in range(1, parts)]
+    function(0, bounds[1], *args)
+    for other in others:
+        other.result()
+
+
+def side_by_side(function: Callable[[_Item], _Result], first: _Item, second: _Item) -> tuple[_Result, _Result]:
+    """``function`` of both items, without gradients, each on half of torch's threads.
+
+    For the many small operations on a pair's two clouds, this scales much better than splitting each operation.
+    """
+    function = torch.inference_mode()(function) if torch.is_inference_mode_enabled() else torch.no_grad()(function)
+    if (threads := torch.get_num_threads()) < 2:
+        return function(first), function(second)
+    one, other = (_pool(threads // 2).submit(function, item) for item in (first, second))
+    return one.result(), other.result()

@@ -1,7 +1,8 @@
-"""Other registrars, as their documentation sets them up. Each maps (source, target, voxel size) to a 4x4."""
+"""Other registrars, as their documentation sets them up. A rigid one maps (source, target, voxel size) to a 4x4."""
 
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 
 
 def open3d_ransac(source: np.ndarray, target: np.ndarray, voxel: float) -> np.ndarray:
@@ -51,6 +52,16 @@ def kiss_matcher_gicp(source: np.ndarray, target: np.ndarray, voxel: float) -> n
     start = np.eye(4)
     start[:3, :3], start[:3, 3] = found.rotation, found.translation
     return gicp(source, target, voxel, start)
+
+
+def coherent_point_drift(source: np.ndarray, target: np.ndarray, count: int = 2000) -> np.ndarray:
+    """The source, moved by pycpd's default deformable fit to ``count`` points of each centred cloud."""
+    import pycpd
+
+    rng, source, center = np.random.default_rng(0), source - source.mean(0), target.mean(0)
+    fit = pycpd.DeformableRegistration(X=rng.permutation(target - center)[:count], Y=rng.permutation(source)[:count])
+    fit.register()
+    return center + source + np.exp(cdist(source, fit.Y, "sqeuclidean") / (-2 * fit.beta**2)) @ fit.W
 
 
 PEERS = {"Open3D": open3d_ransac, "KISS-Matcher + small_gicp": kiss_matcher_gicp}

@@ -1,6 +1,6 @@
 import sys
 
-from malca.cli import main
+from malca.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

@@ -19,7 +19,7 @@ from malca.nn.scorer import Scorer
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.evidence import WARP_EVIDENCE_SIZE
 from malca.nonrigid.match_filter import MatchFilter
-from malca.nonrigid.search import fit_once, problem_of, search_warp
+from malca.nonrigid.search import fit_once, look_at, problem_of, search_warp
 from malca.ops.threads import side_by_side
 from malca.prepared import PreparedScan, prepare_cloud, prepare_pair
 from malca.report import Outcome, report, report_unlike_sizes
@@ -142,6 +142,7 @@ class MaLCARegistrar(nn.Module):
             outcome = self._find_pose(pair_at, guesses) if rigid else self._find_warp(pair_at, guesses[-1], backend)
             return report(outcome, voxel_size, (source.dropped, target.dropped), size_ratio)
 
+    @torch.no_grad()
     def pair_at(
         self, source: PreparedScan, target: PreparedScan, voxel_size: float, scale: float, rule: ViewpointRule
     ) -> Pairing:
@@ -150,8 +151,10 @@ class MaLCARegistrar(nn.Module):
         def scan(cloud: PreparedScan) -> Scan:
             return cloud.scan(self.network, self.viewpoint_finder, scale * voxel_size, rule)
 
-        scans = side_by_side(scan, source, target) if self.network.device.type == "cpu" else (scan(source), scan(target))
-        return Pairing(self.network, *scans)
+        scans = (
+            side_by_side(scan, source, target) if self.network.device.type == "cpu" else (scan(source), scan(target))
+        )
+        return Pairing.of(self.network, *scans)
 
     def _find_pose(self, pair_at: PairAt, guesses: list[Guess]) -> Outcome:
         if self.config.search:
@@ -164,7 +167,7 @@ class MaLCARegistrar(nn.Module):
         return Outcome(pairing, pose, pairing.vote_of_confidence(pose), 0.0, matches)
 
     def _find_warp(self, pair_at: PairAt, guess: Guess, backend: str) -> Outcome:
-        pairing = pair_at(1.0, "best" if self.config.search else "none")
+        pairing = look_at(pair_at, "best") if self.config.search else pair_at(1.0, "none")
         problem = problem_of(pairing, guess)
         if self.config.search:
             (matches, deformation), confidence = search_warp(

@@ -1,4 +1,8 @@
+import os
+from importlib.util import find_spec
+
 import numpy as np
+import pytest
 import torch
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
@@ -96,3 +100,11 @@ def write_deforming_pair(path, source, target, truth):
         trans=np.zeros((3, 1)),
         correspondences=links,
     )
+
+
+def need(name):
+    """Skips without the package, except where it is promised."""
+    spec = find_spec(name)
+    if spec is None:
+        (pytest.fail if os.environ.get("MALCA_REQUIRE_ALL") else pytest.skip)(f"{name} is not installed")
+    return spec

@@ -77,7 +77,9 @@ class InvariantKernel(nn.Module):
         ends = level.ends
         # In blocks that stay in cache; the first level has the most edges by far.
         blocks = zip(ends.split(_SUMMARY_BLOCK), level.neighbors.split(_SUMMARY_BLOCK), strict=True)
-        return torch.cat([self._edges(own, ends, rows, 1.0)[0].sum(1) for own, rows in blocks]) / level.neighbors.shape[1]
+        return (
+            torch.cat([self._edges(own, ends, rows, 1.0)[0].sum(1) for own, rows in blocks]) / level.neighbors.shape[1]
+        )
 
     def _edges(self, centers: Tensor, supports: Tensor, rows: Tensor, voxel: float) -> tuple[Tensor, Tensor, Tensor]:
         invariants, offsets, inward = describe_edges(centers, supports, rows, 2 * voxel)

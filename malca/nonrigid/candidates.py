@@ -6,16 +6,16 @@ from torch import Tensor
 
 from malca._padding import gather
 from malca.matching.rematcher import LocalRematcher
+from malca.nn.blockwise import best_partners
 from malca.nonrigid.match_filter import Candidates
-from malca.ops.neighbors import NeighborIndex
 from malca.rigid.pairing import Pairing
 
-_AROUND, _WITHIN_REACH = 7, 24
+_AROUND = 7
 
 
 def rematched(pairing: Pairing, rematcher: LocalRematcher) -> Candidates:
     """The matcher's matches, and those that local rematching grows from them."""
-    grown = rematcher(*pairing.vectors, *pairing.points, pairing.matches).indices[0]
+    grown = pairing.rematch(rematcher, pairing.matches).indices[0]
     pairs, places = torch.cat([grown, pairing.matches.indices[0]]).unique(dim=0, return_inverse=True)
     history = pairing.points[0].new_zeros(len(pairs), 3)
     history[places[: len(grown)], 0] = 1
@@ -24,16 +24,19 @@ def rematched(pairing: Pairing, rematcher: LocalRematcher) -> Candidates:
 
 def guided(pairing: Pairing, places: Tensor, spread: float) -> Candidates:
     """Each source point's most similar feature near its place under an earlier warp."""
-    distances, rows = NeighborIndex(pairing.target.level.points).query(places, _WITHIN_REACH, 2.5 * spread)
-    sources = (rows[:, 0] >= 0).nonzero()[:, 0]
-    distances, rows = distances[sources], rows[sources].clamp(min=0)
-    best = (_scores(pairing, sources, rows) - (distances / spread).square() / 2).argmax(1, keepdim=True)
-    history = F.pad(F.pad(distances.gather(1, best) / 3, (1, 0), value=1), (1, 0))
-    return _describe(pairing, sources, rows.gather(1, best)[:, 0], history)
+    # A Gaussian prior on the distance is a dot product and two biases, so it joins the scores.
+    ends = places / spread, pairing.target.level.points / spread
+    source, target = (torch.cat(side, 1) for side in zip(pairing.vectors, ends, strict=True))
+    biases = -ends[0].square().sum(1) / 2, -(ends[1].square().sum(1) + pairing.log_partitions[1]) / 2
+    partners = best_partners(source, target, *biases)[0]
+    distances = (ends[1][partners] - ends[0]).norm(dim=1, keepdim=True)
+    sources = (distances[:, 0] < 2.5).nonzero()[:, 0]
+    history = F.pad(F.pad(distances[sources] * spread / 3, (1, 0), value=spread / 3 + 0.5), (1, 0))
+    return _describe(pairing, sources, partners[sources], history)
 
 
 def _scores(pairing: Pairing, sources: Tensor, rows: Tensor) -> Tensor:
-    return (gather(pairing.vectors[1][0], rows) @ gather(pairing.vectors[0][0], sources)[..., None])[..., 0]
+    return (gather(pairing.vectors[1], rows) @ gather(pairing.vectors[0], sources)[..., None])[..., 0]
 
 
 def _describe(pairing: Pairing, sources: Tensor, targets: Tensor, history: Tensor) -> Candidates:
@@ -48,6 +51,6 @@ def _describe(pairing: Pairing, sources: Tensor, targets: Tensor, history: Tenso
     cues = [
         *(((scores[:, 0] - partition[rows]) / 3 + 1).clamp(min=-4) for partition, _, rows in sides),
         *((logits[rows] / 3).clamp(-2, 2) for _, logits, rows in sides),
-        F.cosine_similarity(pairing.vectors[0][0, sources], pairing.vectors[1][0, targets]) * 2,
+        F.cosine_similarity(pairing.vectors[0][sources], pairing.vectors[1][targets]) * 2,
     ]
     return Candidates(pairing.source.level.ends[sources], target, torch.cat([torch.stack(cues, 1), history], 1))

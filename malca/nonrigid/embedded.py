@@ -2,37 +2,46 @@
 
 from collections.abc import Sequence
 
-from malca.nonrigid.graph import NodeMotions
-from malca.nonrigid.problem import Deformation, Problem
+from malca.nonrigid.graph import Attachment, NodeMotions
+from malca.nonrigid.problem import Deformation, Problem, trust
 from malca.nonrigid.solver import Pull, step, surface_pull
 from malca.rigid.refinement import Anchors
 
 # Each step's stiffness, and the distance at which a pull fades or is dropped.
 Schedule = Sequence[tuple[float, float]]
-FROM_RIGID: Schedule = ((3, 30), (1, 20), (0.5, 10), (0.3, 6), (0.2, 4), (0.2, 3))
+FROM_RIGID: Schedule = ((10, 30), (3, 12), (1, 6), (0.4, 4))
 SETTLE: Schedule = ((0.2, 4), (0.2, 2))
 ONTO_SURFACE: Schedule = ((0.4, 2), (0.4, 1.5), (0.3, 1.5), (0.3, 1.2))
 FROM_AFAR: Schedule = ((100, 20), (50, 15), (30, 12), (10, 10), (10, 8), (3, 6), (3, 4), (1, 3))
 
 
-def follow_matches(problem: Problem, anchors: Anchors, motions: NodeMotions | None = None) -> NodeMotions:
+def _pull(problem: Problem, anchors: Anchors, strength: float) -> Pull:
+    return Pull(problem.graph.attach(anchors.source), anchors.target, strength * trust(anchors))
+
+
+def follow_matches(
+    problem: Problem, anchors: Anchors, motions: NodeMotions | None = None, schedule: Schedule = SETTLE
+) -> NodeMotions:
     """Starts from ``motions``, or else from a rigid fit."""
-    graph, schedule = problem.graph, SETTLE
+    graph = problem.graph
     if motions is None:
         motions, schedule = graph.rigid(problem.rigid_fit(anchors)), FROM_RIGID
-    pull = Pull(graph.attach(anchors.source), anchors.target, anchors.weights)
+    pull = _pull(problem, anchors, 1)
     for stiffness, tolerance in schedule:
         motions = step(graph, motions, [pull], stiffness, tolerance)
     return motions
 
 
-def follow_surface(problem: Problem, anchors: Anchors, motions: NodeMotions, schedule: Schedule) -> NodeMotions:
-    """Point-to-plane steps. The matches hold the directions along the surface."""
-    graph = problem.graph
-    pull = Pull(graph.attach(anchors.source), anchors.target, anchors.weights / 4)
+def follow_surface(
+    problem: Problem, anchors: Anchors, motions: NodeMotions, schedule: Schedule, stride: int = 1
+) -> NodeMotions:
+    """Point-to-plane steps, with every ``stride``-th point. The matches hold the directions along the surface."""
+    graph, normals = problem.graph, problem.source.normals[::stride]
+    attachment = Attachment(*(part[::stride] for part in problem.attachment))
+    pull = _pull(problem, anchors, 0.25)
     for stiffness, radius in schedule:
-        contact = surface_pull(motions, problem.attachment, problem.source.normals, problem.target, radius)
-        motions = step(graph, motions, [pull, contact], stiffness, radius)
+        contact = surface_pull(motions, attachment, normals, problem.target, radius)
+        motions = step(graph, motions, [pull, contact._replace(weights=stride * contact.weights)], stiffness, radius)
     return motions
 
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from malca.nonrigid.problem import Deformation, Problem
+from malca.nonrigid.graph import NodeMotions
+from malca.nonrigid.problem import Problem
 from malca.ops.neighbors import NeighborIndex
 from malca.rigid.pairing import Pairing
 from malca.rigid.refinement import Anchors
@@ -11,13 +12,13 @@ from malca.rigid.refinement import Anchors
 WARP_EVIDENCE_SIZE = 15
 
 
-def gather_warp_evidence(pairing: Pairing, problem: Problem, anchors: Anchors, deformation: Deformation) -> Tensor:
-    source, target, (places, _) = pairing.source, pairing.target, deformation
+def gather_warp_evidence(pairing: Pairing, problem: Problem, anchors: Anchors, motions: NodeMotions) -> Tensor:
+    source, target, places = pairing.source, pairing.target, motions.move(problem.attachment)
     points, targets = problem.source.points, problem.target.points
     gaps, partners = (part[:, 0] for part in problem.target.tree.query(places))
     target_gaps = NeighborIndex(places).query(targets)[0][:, 0]
     touching, own = (gaps < 1.2).float(), source.nearest_feature
-    scores = (pairing.vectors[0][0, own] * pairing.vectors[1][0, target.nearest_feature[partners]]).sum(1)
+    scores = (pairing.vectors[0][own] * pairing.vectors[1][target.nearest_feature[partners]]).sum(1)
     likeness = (scores - pairing.log_partitions[0][own]).clamp(min=-12)
     expected = pairing.overlap_logits[0][own].sigmoid(), pairing.overlap_logits[1][target.nearest_feature].sigmoid()
     unheld = (

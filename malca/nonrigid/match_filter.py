@@ -14,7 +14,7 @@ from malca.nonrigid.graph import DeformationGraph
 from malca.rigid.hypotheses import MatchSet
 
 CUES = 8
-_RELATIONS, _OWN_FEATURES, _AT_ONCE = 8, 4, 1600
+_RELATIONS, _OWN_FEATURES, _AT_ONCE = 10, 4, 1600
 
 
 class Candidates(NamedTuple):
@@ -57,12 +57,13 @@ class _Layer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm, self.votes = nn.LayerNorm(width), nn.Linear(width, 4 * _RELATIONS)
-        self.mlp = nn.Sequential(nn.Linear(width + 4 * _RELATIONS, 2 * width), nn.SiLU(), nn.Linear(2 * width, width))
+        self.mlp = nn.Sequential(nn.Linear(width + 8 * _RELATIONS, 2 * width), nn.SiLU(), nn.Linear(2 * width, width))
 
     def forward(self, states: Tensor, relations: Tensor) -> Tensor:
         normed = self.norm(states)
-        sums = self.votes(normed).sigmoid().T.unflatten(0, (_RELATIONS, -1)) @ relations.mT
-        return states + self.mlp(torch.cat([normed, sums.flatten(0, 1).T.log1p() - 2], 1))
+        votes = self.votes(normed).sigmoid().T
+        sums = (votes.unflatten(0, (_RELATIONS, -1)) @ relations.mT).flatten(0, 1).T
+        return states + self.mlp(torch.cat([normed, sums.log1p() - 2, (sums + 1) / (sums.amax(0) + 1) - 0.5], 1))
 
 
 @torch.no_grad()
@@ -72,20 +73,27 @@ def _relate(candidates: Candidates, graph: DeformationGraph) -> tuple[Tensor, Te
     apart, target_apart = torch.cdist(p, p), torch.cdist(q, q)
     stretch = target_apart - apart
     members = graph.membership(*graph.attach(p)[:2]).sqrt()
-    linked, near = members @ members.T, _window(apart, 14)
-    kept = linked * _window(stretch, 2)
+    relations = p.new_empty(_RELATIONS, len(p), len(p))
+    kept, linked, follows, near, roughly_follows, loosely_kept, competes, tears, turns_alike, near_alike = relations
+    torch.mm(members, members.T, out=linked)
+    _window(apart, 14, near)
+    _window(stretch, 2, kept).mul_(linked)
     matches = MatchSet(p, q, torch.ones_like(p[:, 0]), False)
     poses = matches.refit(matches.fit(kept).matrix, 2.5)
-    loosely_kept = _window(stretch / (1 + 0.1 * apart), 2)
-    relations = [
-        kept, linked, linked * matches.inliers(poses, 2.5), near, near * matches.inliers(poses, 5), loosely_kept,
-        _window(target_apart, 4) * (1 - loosely_kept), near * (stretch / 8).clamp_(0, 1),
-    ]  # fmt: skip
+    torch.mul(linked, matches.inliers(poses, 2.5), out=follows)
+    torch.mul(near, matches.inliers(poses, 5), out=roughly_follows)
+    _window(stretch / (apart + 10), 0.2, loosely_kept)
+    _window(target_apart, 4, competes).addcmul_(competes, loosely_kept, value=-1)
+    torch.mul(near, stretch.div_(8).clamp_(0, 1), out=tears)
+    # A patch that is matched to another side of its limb keeps its distances, but turns unlike the rest.
+    rotations = poses[:, :3, :3].flatten(1)
+    torch.addmm(p.new_tensor(-1.5), rotations, rotations.T, alpha=2.5 / 3, out=turns_alike).clamp_(min=0)
+    torch.mul(turns_alike, _window(apart, 40, near_alike), out=near_alike)
     cosine = ((poses[:, :3, :3] @ n[..., None])[..., 0] * m).sum(1, keepdim=True)
     gap = ((poses[:, :3] @ F.pad(p, (0, 1), value=1)[..., None])[..., 0] - q).norm(dim=1, keepdim=True)
     own = cosine.abs(), cosine * own_facing * facing, (own_facing * facing).abs(), gap.log1p()
-    return torch.stack(relations), torch.cat(own, 1)
+    return relations, torch.cat(own, 1)
 
 
-def _window(values: Tensor, radius: float) -> Tensor:
-    return torch.addcmul(values.new_ones(()), values, values, value=-(radius**-2)).clamp_(min=0)
+def _window(values: Tensor, radius: float, out: Tensor) -> Tensor:
+    return torch.addcmul(values.new_ones(()), values, values, value=-(radius**-2), out=out).clamp_(min=0)

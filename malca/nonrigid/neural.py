@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from malca._padding import gather
 from malca.geometry.transforms import invert, rotate, rotation_from_vector, transform
-from malca.nonrigid.problem import Deformation, Problem
+from malca.nonrigid.problem import Deformation, Problem, trust
 from malca.ops.neighbors import NeighborIndex
 from malca.rigid.refinement import Anchors
 
@@ -77,7 +77,7 @@ def _fit(
     probes = torch.cat([surface.new_zeros(1, 3), torch.eye(3, device=surface.device)]) / 2
     points, ends = (surface + probes[:, None]) / _METRE, anchors.source / _METRE
     for stage in make():
-        _optimize(stage.to(surface.device), points[0], target, Anchors(ends, goals, anchors.weights), steps, rate, fade)
+        _optimize(stage.to(surface.device), points[0], target, Anchors(ends, goals, trust(anchors)), steps, rate, fade)
         with torch.no_grad():
             points, ends = stage(points.flatten(0, 1)).view_as(points), stage(ends)
     slopes = 2 * _METRE * rotate(pose, points[1:] - points[0])

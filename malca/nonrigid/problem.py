@@ -19,6 +19,11 @@ class Deformation(NamedTuple):
     jacobians: Tensor
 
 
+def trust(anchors: Anchors) -> Tensor:
+    """Weights from the chances that the matches are right. Doubtful ones count for little, unless all are doubtful."""
+    return (anchors.weights / anchors.weights.max()).square() if len(anchors.weights) else anchors.weights
+
+
 @dataclass(frozen=True)
 class Problem:
     source: Surface
@@ -34,9 +39,9 @@ class Problem:
         """Of the source's surface."""
         return self.graph.attach(self.source.points)
 
-    def rigid_fit(self, anchors: Anchors) -> Tensor:
-        fit = weighted_svd(*anchors)
-        return torch.where(fit.valid, fit.matrix, self.guess)
+    def rigid_fit(self, anchors: Anchors, fallback: Tensor | None = None) -> Tensor:
+        fit = weighted_svd(anchors.source, anchors.target, trust(anchors))
+        return torch.where(fit.valid, fit.matrix, self.guess if fallback is None else fallback)
 
     def deformation(self, motions: NodeMotions) -> Deformation:
         return Deformation(motions.move(self.attachment), motions.blend_rotations(self.attachment))

@@ -1,9 +1,9 @@
 """The search for the warp: filter the matches, fit, and match again under the fit."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from malca.frame import pose_to_working
@@ -11,25 +11,40 @@ from malca.geometry.transforms import transform
 from malca.matching.rematcher import LocalRematcher
 from malca.nn.scorer import Scorer
 from malca.nonrigid.candidates import guided, rematched
-from malca.nonrigid.embedded import FROM_AFAR, ONTO_SURFACE, follow_matches, follow_surface
+from malca.nonrigid.embedded import FROM_AFAR, FROM_RIGID, ONTO_SURFACE, follow_matches, follow_surface
 from malca.nonrigid.evidence import gather_warp_evidence
 from malca.nonrigid.graph import DeformationGraph, NodeMotions
 from malca.nonrigid.match_filter import Candidates
 from malca.nonrigid.problem import Deformation, Problem
+from malca.rigid.hypotheses import distinct_poses, propose_poses
 from malca.rigid.pairing import Pairing
 from malca.rigid.refinement import Anchors
-from malca.rigid.search import Guess
+from malca.rigid.search import Guess, PairAt
+from malca.rigid.viewpoint import ViewpointRule
 
 Judge = Callable[[Candidates, DeformationGraph], Tensor]
 
-LEAST_CHANCE = 0.4
-_SPREADS = (2.5, 1.5)
-_NEAR_GUESS = 5.0
+_LEAST_CHANCE = 0.1
+_LOOKS = (1.0, 1.3, 0.82)
+_SPREADS = (3.0, 1.5)
+_SEEDS, _POSES, _POSES_APART, _POSE_SPREAD = 200, 4, 12.0, 6.0
+_ENOUGH = 1.5
+_NEAR_GUESS, _CONTACT = 5.0, 1.2
 
 
 class Warp(NamedTuple):
     anchors: Anchors
     deformation: Deformation
+
+
+class Proposal(NamedTuple):
+    anchors: Anchors
+    motions: NodeMotions
+
+
+def look_at(pair_at: PairAt, rule: ViewpointRule) -> Pairing:
+    first, *others = (pair_at(scale, rule) for scale in _LOOKS)
+    return first.fused_with(others)
 
 
 def problem_of(pairing: Pairing, guess: Guess) -> Problem:
@@ -39,7 +54,7 @@ def problem_of(pairing: Pairing, guess: Guess) -> Problem:
 
 def keep_likely(candidates: Candidates, judge: Judge, graph: DeformationGraph) -> Anchors:
     chances = judge(candidates, graph).sigmoid()
-    kept = chances > LEAST_CHANCE
+    kept = chances > _LEAST_CHANCE
     return Anchors(candidates.source[kept, :3], candidates.target[kept, :3], chances[kept])
 
 
@@ -54,28 +69,65 @@ def fit_once(pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judg
 def search_warp(
     pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judge: Judge, verifier: Scorer, guess: Guess
 ) -> tuple[Warp, float]:
-    """The best of `propose_warps`, and the chance that it is right."""
-    warps = list(propose_warps(pairing, problem, rematcher, judge))
-    logits = verifier(torch.stack([gather_warp_evidence(pairing, problem, *warp) for warp in warps]))
-    best = int((logits + logits.new_tensor([0, guess.belief][: len(warps)])).argmax())
-    return warps[best], float(logits[best].sigmoid())
+    """The best of the proposals, refined, and the chance that it is right. An easy pair stops at the first."""
+
+    def verify(proposal: Proposal) -> float:
+        return float(verifier(gather_warp_evidence(pairing, problem, *proposal)))
+
+    scored = []
+    for proposal in propose_warps(pairing, problem, rematcher, judge):
+        scored.append((verify(proposal), proposal))
+        if scored[-1][0] > _ENOUGH:
+            break
+    logit, best = max(scored, key=lambda entry: entry[0])
+    if near := _propose_from_guess(pairing, problem, judge):
+        own = verify(near)
+        if own + guess.belief > logit or _fits_as_well(problem, near.motions, best.motions):
+            logit, best = own, near
+    motions = follow_surface(problem, *best, ONTO_SURFACE)
+    return Warp(best.anchors, problem.deformation(motions)), 1 / (1 + math.exp(-logit))
 
 
-def propose_warps(pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judge: Judge) -> Iterator[Warp]:
-    """One from the features alone and, if the guess brings the clouds close, one that starts there."""
-    anchors = keep_likely(rematched(pairing, rematcher), judge, problem.graph)
+def _propose_from_guess(pairing: Pairing, problem: Problem, judge: Judge) -> Proposal | None:
+    """For clouds that the guess already brings close, such as the frames of a video."""
+    points = pairing.source.level.points
+    if problem.target.tree.query(transform(problem.guess, points))[0].median() > _NEAR_GUESS:
+        return None
+    none = Anchors(points[:0], points[:0], points[:0, 0])
+    return _improve(
+        pairing, problem, judge, follow_surface(problem, none, problem.graph.rigid(problem.guess), FROM_AFAR, 3)
+    )
+
+
+def _fits_as_well(problem: Problem, motions: NodeMotions, others: NodeMotions) -> bool:
+    """Whether nearly all the source lands on the target either way, as a symmetric shape does; features cannot tell."""
+    own, other = (
+        float((problem.target.tree.query(each.move(problem.attachment))[0] < _CONTACT).float().mean())
+        for each in (motions, others)
+    )
+    return own > max(0.9, other - 0.02)
+
+
+def propose_warps(pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judge: Judge) -> Iterator[Proposal]:
+    """One from the features alone, then one from each of the poses that fit a large part of the shape."""
+    graph = problem.graph
+    anchors = keep_likely(rematched(pairing, rematcher), judge, graph)
     yield _improve(pairing, problem, judge, follow_matches(problem, anchors))
-    gaps = problem.target.tree.query(transform(problem.guess, pairing.source.level.points))[0]
-    if gaps.median() < _NEAR_GUESS:
-        none = Anchors(*(part[:0] for part in anchors))
+    poses, support = propose_poses(pairing.match_set, _SEEDS)
+    for pose in poses[distinct_poses(poses, support, problem.source.points, _POSES, _POSES_APART)]:
+        candidates = guided(pairing, transform(pose, pairing.source.level.points), _POSE_SPREAD)
+        anchors = keep_likely(candidates, judge, graph)
         yield _improve(
-            pairing, problem, judge, follow_surface(problem, none, problem.graph.rigid(problem.guess), FROM_AFAR)
+            pairing,
+            problem,
+            judge,
+            follow_matches(problem, anchors, problem.graph.rigid(problem.rigid_fit(anchors, pose)), FROM_RIGID),
         )
 
 
-def _improve(pairing: Pairing, problem: Problem, judge: Judge, motions: NodeMotions) -> Warp:
+def _improve(pairing: Pairing, problem: Problem, judge: Judge, motions: NodeMotions) -> Proposal:
     attachment = problem.graph.attach(pairing.source.level.points)
     for spread in _SPREADS:
         anchors = keep_likely(guided(pairing, motions.move(attachment), spread), judge, problem.graph)
         motions = follow_matches(problem, anchors, motions)
-    return Warp(anchors, problem.deformation(follow_surface(problem, anchors, motions, ONTO_SURFACE)))
+    return Proposal(anchors, follow_surface(problem, anchors, motions, ONTO_SURFACE[:2], stride=3))

@@ -14,7 +14,6 @@ from malca.ops.sparse import BlockRows, solve_least_squares
 from malca.rigid.refinement import Surface
 
 _DAMPING, _TEAR = 2e-3, 1.5
-_SURFACE_WEIGHT = 1.0
 
 
 class Pull(NamedTuple):
@@ -55,5 +54,5 @@ def surface_pull(motions: NodeMotions, attachment: Attachment, normals: Tensor, 
     attachment, nearest = Attachment(*(part[found] for part in attachment)), nearest[found]
     turned = (motions.blend_rotations(attachment) * normals[found, None]).sum(-1)
     others = target.normals[nearest]
-    weights = _SURFACE_WEIGHT * (turned * others).sum(1) ** 4
+    weights = (turned * others).sum(1) ** 4
     return Pull(attachment, target.points[nearest], weights, F.normalize(others, dim=1))

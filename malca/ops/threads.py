@@ -20,7 +20,7 @@ def _pool(torch_threads: int | None = None) -> ThreadPoolExecutor:
     pinning = threading.Lock()
 
     def pin() -> None:
-        # torch keeps a count for each thread, but setting it also sets the default of new ones; another thread undoes that.
+        # torch keeps a count for each thread, but setting it also sets that of new ones; `restore` undoes that.
         with pinning:
             restore = threading.Thread(target=torch.set_num_threads, args=[torch.get_num_threads()])
             torch.set_num_threads(torch_threads or 1)

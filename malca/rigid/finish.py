@@ -23,7 +23,7 @@ def rematch(pairing: Pairing, rematcher: LocalRematcher, pose: Tensor | None) ->
     if pose is not None:
         agree = pairing.match_set.inliers(pose[None])[0] > 0
         matches = Matches(matches.indices[:, agree], matches.scores[:, agree])
-    return pairing.locate(rematcher(*pairing.vectors, *pairing.points, matches))
+    return pairing.locate(pairing.rematch(rematcher, matches))
 
 
 def refine(pairing: Pairing, pose: Tensor, matches: Anchors, finder: ViewpointFinder) -> Tensor:

@@ -1,5 +1,8 @@
 """Two scans at one voxel size: their matches, and the poses that those suggest."""
 
+import math
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -9,6 +12,7 @@ from torch import Tensor
 from malca._padding import gather
 from malca.geometry.scale import sample_rows
 from malca.matches import Matches
+from malca.matching.rematcher import LocalRematcher
 from malca.network import Network
 from malca.nn.blockwise import log_partitions
 from malca.rigid.evidence import Side, gather_evidence
@@ -28,20 +32,57 @@ class Effort(NamedTuple):
 
 
 class Pairing:
-    def __init__(self, network: Network, source: Scan, target: Scan) -> None:
-        self.source, self.target, self.cell = source, target, 2.0**network.level
-        matcher, scans = network.matcher, (source, target)
-        features = [side[0][None] for side in network.interact([source.encoding], [target.encoding])]
+    """``vectors`` and ``overlap_logits`` are the matcher's, for the source's and the target's matching level."""
+
+    def __init__(
+        self, network: Network, source: Scan, target: Scan, vectors: list[Tensor], overlap_logits: list[Tensor]
+    ) -> None:
+        self.network, self.source, self.target, self.cell = network, source, target, 2.0**network.level
+        self.vectors, self.overlap_logits, self.log_partitions = vectors, overlap_logits, log_partitions(*vectors)
         self.points = source.level.points[None], target.level.points[None]
-        self.vectors = [matcher.embed(*side) for side in zip(features, self.points, strict=True)]
-        vectors, logits = [side[0] for side in self.vectors], [matcher.overlap_logits(side)[0] for side in features]
-        partitions = log_partitions(*vectors)
-        self.matches = Matches.stack(
-            [matcher.pick(*vectors, *(F.logsigmoid(logits[i]) - partitions[i] for i in (0, 1)))]
-        )
-        self.overlap_logits, self.log_partitions = logits, partitions
-        self.sides = [Side.of(scans[i], vectors[i], logits[i], partitions[i], len(vectors[1 - i])) for i in (0, 1)]
-        self.match_set = self._match_set(len(self.matches.scores[0]))
+
+    @classmethod
+    def of(cls, network: Network, source: Scan, target: Scan) -> "Pairing":
+        matcher, features = network.matcher, network.interact([source.encoding], [target.encoding])
+        sides = [(own[0][None], scan.level.points[None]) for own, scan in zip(features, (source, target), strict=True)]
+        logits = [matcher.overlap_logits(own)[0] for own, _ in sides]
+        return cls(network, source, target, [matcher.embed(*side)[0] for side in sides], logits)
+
+    def fused_with(self, others: Sequence["Pairing"]) -> "Pairing":
+        """This pairing, with the mean of its scores and those of the same clouds at other voxel sizes.
+
+        Each grid makes its own mistakes, so the mean finds more true partners than any one of them.
+        """
+        vectors, logits = [], []
+        for side, scan in enumerate((self.source, self.target)):
+            looks = [torch.cat([each.overlap_logits[side][:, None], each.vectors[side]], 1) for each in (self, *others)]
+            looks[1:] = [
+                scan.resample(values, (each.source, each.target)[side])
+                for each, values in zip(others, looks[1:], strict=True)
+            ]
+            stacked = torch.stack(looks, 1)
+            vectors.append(stacked[..., 1:].flatten(1) / math.sqrt(len(looks)))
+            logits.append(stacked[..., 0].mean(1))
+        return Pairing(self.network, self.source, self.target, vectors, logits)
+
+    @cached_property
+    def matches(self) -> Matches:
+        biases = (F.logsigmoid(self.overlap_logits[side]) - self.log_partitions[side] for side in (0, 1))
+        return Matches.stack([self.network.matcher.pick(*self.vectors, *biases)])
+
+    @cached_property
+    def match_set(self) -> MatchSet:
+        return self._match_set(len(self.matches.scores[0]))
+
+    @cached_property
+    def sides(self) -> list[Side]:
+        return [
+            Side.of(scan, self.vectors[i], self.overlap_logits[i], self.log_partitions[i], len(self.vectors[1 - i]))
+            for i, scan in enumerate((self.source, self.target))
+        ]
+
+    def rematch(self, rematcher: LocalRematcher, matches: Matches) -> Matches:
+        return rematcher(*(side[None] for side in self.vectors), *self.points, matches)
 
     def propose(self, effort: Effort, given: Tensor) -> Tensor:
         """Distinct, polished poses ``(H, 4, 4)``, from the matches and from the ``given`` ones ``(G, 4, 4)``."""

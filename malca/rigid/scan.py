@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from malca.frame import Frame
@@ -33,6 +34,13 @@ class Scan:
     def nearest_feature(self) -> Tensor:
         """For each point of the surface, the nearest point of the matching level."""
         return NeighborIndex(self.level.points).query(self.surface.points)[1][:, 0]
+
+    def resample(self, values: Tensor, other: "Scan") -> Tensor:
+        """Carry ``values`` ``(N, C)`` to this matching level from that of the same cloud at another voxel size."""
+        places = self.level.points * (self.frame.voxel_size / other.frame.voxel_size)
+        distances, rows = NeighborIndex(other.level.points).query(places, 3)
+        weights = F.normalize(1 / (distances.square() + 0.3), p=1, dim=1)
+        return F.embedding_bag(rows.clamp(min=0), values, mode="sum", per_sample_weights=weights)
 
     @cached_property
     def free_space(self) -> FreeSpace | None:

@@ -42,7 +42,7 @@ class Guess(NamedTuple):
 
 
 class Choice(NamedTuple):
-    pairing: Pairing  # the one nearest the voxel size, in whose working frames the pose is
+    pairing: Pairing  # of all the looks, in whose working frames the pose is
     pose: Tensor
     confidence: float
     rival: float  # the chance that another of the candidates is the right one
@@ -54,7 +54,7 @@ def search_pose(
     guesses: Sequence[Guess],
     attempts: Sequence[Attempt] = ATTEMPTS,
 ) -> Choice:
-    """Each attempt adds candidates. The leading ones are judged by every pairing so far, and the verdicts averaged."""
+    """Each attempt adds a look. Candidates come from all looks fused; each look judges the leading ones."""
     pairings: dict[tuple[float, ViewpointRule], Pairing] = {}
     first = pairings[attempts[0][:2]] = pair_at(*attempts[0][:2])
     points, same = first.source.level.points, SAME_POSE / attempts[0].scale
@@ -75,10 +75,11 @@ def search_pose(
     for attempt in attempts:
         if attempt[:2] not in pairings:
             pairings[attempt[:2]] = pair_at(*attempt[:2])
-        pairing = pairings[attempt[:2]]
-        given = _carry(torch.cat([believed, leaders[:2]]), first, pairing)
-        poses = _carry(pairing.propose(attempt.effort, given), pairing, first)
-        poses, logits = leading(poses, judge(pairing, poses))
+        nearest, *others = (pairings[key] for key in sorted(pairings, key=lambda key: abs(key[0] - 1)))
+        fused = nearest.fused_with(others) if others else nearest
+        given = _carry(torch.cat([believed, leaders[:2]]), first, fused)
+        poses = _carry(fused.propose(attempt.effort, given), fused, first)
+        poses, logits = leading(poses, judge(pairings[attempt[:2]], poses))
         if len(pairings) > 1:
             poses = torch.cat([poses, leaders])
             logits = torch.stack([judge(each, poses) for each in pairings.values()]).mean(0)
@@ -87,8 +88,7 @@ def search_pose(
         chances = chances_of(logits + prior - prior[0])
         if chances[0] >= attempt.enough:
             break
-    final = pairings[min(pairings, key=lambda key: abs(key[0] - 1))]
-    return Choice(final, _carry(leaders[0], first, final), float(chances[0]), float(chances[1:].sum()))
+    return Choice(fused, _carry(leaders[0], first, fused), float(chances[0]), float(chances[1:].sum()))
 
 
 def chances_of(logits: Tensor) -> Tensor:

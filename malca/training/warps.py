@@ -1,6 +1,8 @@
 """Fitting the non-rigid stages that follow the network, on what that network really gives."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from malca.nonrigid.evidence import gather_warp_evidence
 from malca.nonrigid.graph import DeformationGraph
 from malca.nonrigid.match_filter import Candidates, MatchFilter
 from malca.nonrigid.problem import Problem
-from malca.nonrigid.search import problem_of, propose_warps
+from malca.nonrigid.search import look_at, problem_of, propose_warps
 from malca.posed import Mixture
 from malca.registrar import MaLCARegistrar
 from malca.rigid.pairing import Pairing
@@ -55,7 +57,7 @@ def _filter_examples(
         return registrar.match_filter(candidates, graph)
 
     if again:
-        next(propose_warps(pairing, problem, registrar.rematcher, judge))
+        list(islice(propose_warps(pairing, problem, registrar.rematcher, judge), 2))
     else:
         met.append(rematched(pairing, registrar.rematcher))
     errors = [(truth(each.source[:, :3]) - each.target[:, :3]).norm(dim=1) / pairing.cell for each in met]
@@ -93,7 +95,7 @@ def fit_warp_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int,
         ):
             for warp in propose_warps(pairing, problem, registrar.rematcher, registrar.match_filter):
                 evidence.append(gather_warp_evidence(pairing, problem, *warp))
-                errors = None if truth is None else truth(problem.source.points) - warp.deformation.places
+                errors = None if truth is None else truth(problem.source.points) - warp.motions.move(problem.attachment)
                 labels.append(float(errors is not None and errors.norm(dim=1).mean() < _RIGHT_WITHIN))
     loss = F.binary_cross_entropy_with_logits
     fit_scorer(registrar.verifier, torch.stack(evidence), torch.tensor(labels), loss, seed, steps=150)
@@ -117,8 +119,8 @@ def _pairs(
         if strangers and stranger is not None and 0.5 < stranger.own_size / size < 2 and rng.random() < 0.5:
             pairs.append((0, -1, stranger))
         for i, j, target in pairs:
-            with torch.no_grad():
-                pairing = registrar.pair_at(clouds[i], target, size, 1.0, "origin" if told else "none")
+            pair_at = partial(registrar.pair_at, clouds[i], target, size)
+            pairing = look_at(pair_at, "origin" if told else "none") if registrar.config.search else pair_at(1, "none")
             truth = None if j < 0 else TrueWarp(scans, i, j, pairing.source.frame, pairing.target.frame)
             yield pairing, problem_of(pairing, identity), truth
         stranger = clouds[0]

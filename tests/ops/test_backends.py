@@ -1,7 +1,6 @@
 """mamba-ssm and PyKeOps run here for real: the first through its reference scan, the second on its CPU engine."""
 
 import importlib
-import os
 import sys
 from types import ModuleType
 from unittest.mock import MagicMock
@@ -9,7 +8,7 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 import torch
-from helpers import misplacement
+from helpers import misplacement, need
 from scipy.spatial import KDTree
 
 from malca import MaLCARegistrar, MCALayer, set_backend
@@ -28,19 +27,11 @@ def _forget_choices():
     backends._failure.cache_clear()
 
 
-def find(name):
-    """Skips without the package, except where it is promised."""
-    spec = importlib.util.find_spec(name)
-    if spec is None:
-        (pytest.fail if os.environ.get("MALCA_REQUIRE_BACKENDS") else pytest.skip)(f"{name} is not installed")
-    return spec
-
-
 @pytest.fixture
 def mamba_ssm(monkeypatch):
     """Its Mamba module, with the CUDA and Triton parts left out and its reference scan in their place."""
     package = ModuleType("mamba_ssm")
-    package.__path__ = list(find("mamba_ssm").submodule_search_locations)
+    package.__path__ = list(need("mamba_ssm").submodule_search_locations)
     stand_ins = (
         "selective_scan_cuda",
         "mamba_ssm.ops.triton.layer_norm",
@@ -69,7 +60,7 @@ def test_one_state_dict_gives_mamba_ssms_values_and_gradients(mamba_ssm, backend
 
 
 def test_pykeops_finds_scipys_neighbours():
-    find("pykeops")
+    need("pykeops")
     set_backend("neighbors", "pykeops")
     points, queries = torch.rand(500, 3), torch.rand(80, 3)
     distances, rows = NeighborIndex(points).query(queries, 4, 0.12)

@@ -1,0 +1,34 @@
+site_name: malca
+site_description: Point-cloud registration that works out of the box on a CPU, and its building blocks
+theme:
+  name: mkdocs
+  highlightjs: false
+nav:
+  - Getting started: index.md
+  - Guides:
+      - Non-rigid registration: nonrigid.md
+      - Files: files.md
+      - Blocks and tensor contracts: blocks.md
+      - Training: training.md
+  - Figures:
+      - Evaluation: evaluation.md
+      - Performance: performance.md
+      - Model cards: models.md
+      - Limits: limits.md
+  - Method:
+      - How it works: method.md
+      - The paper and the code: paper.md
+  - API: api.md
+  - Contributing: contributing.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            merge_init_into_class: true
+            docstring_options:
+              warn_missing_types: false

@@ -11,6 +11,7 @@ class Matches(NamedTuple):
     """``indices`` ``(B, K, 2)`` holds source and target rows, padded with -1; ``scores`` ``(B, K)`` is 0 there.
 
     Example:
+        >>> import torch
         >>> matches = Matches(torch.tensor([[[1, 0], [-1, -1]]]), torch.tensor([[0.9, 0.0]]))
         >>> source, target = matches.gather(torch.eye(3)[None], torch.ones(1, 4, 3))
         >>> matches.mask.tolist(), source.tolist()

@@ -20,7 +20,7 @@ from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.evidence import WARP_EVIDENCE_SIZE
 from malca.nonrigid.match_filter import MatchFilter
 from malca.nonrigid.search import fit_once, look_at, problem_of, search_warp
-from malca.ops.threads import side_by_side
+from malca.ops.threads import guard_forks, side_by_side
 from malca.prepared import PreparedScan, prepare_cloud, prepare_pair
 from malca.report import Outcome, report, report_unlike_sizes
 from malca.result import Registration
@@ -49,6 +49,7 @@ class MaLCARegistrar(nn.Module):
 
     def __init__(self, *, _config: Config | None = None) -> None:
         super().__init__()
+        guard_forks()
         config, state = (_config, None) if _config else read_checkpoint("rigid")
         self.config = config
         # Weights about to be overwritten should not use up the caller's random numbers.
@@ -139,7 +140,11 @@ class MaLCARegistrar(nn.Module):
         pair_at = partial(self.pair_at, source, target, voxel_size)
         with torch.autocast(self.network.device.type, enabled=False):
             rigid = self.config.rigid
-            outcome = self._find_pose(pair_at, guesses) if rigid else self._find_warp(pair_at, guesses[-1], backend)
+            outcome = (
+                self._find_pose(pair_at, guesses, voxel_size)
+                if rigid
+                else self._find_warp(pair_at, guesses[-1], backend)
+            )
             return report(outcome, voxel_size, (source.dropped, target.dropped), size_ratio)
 
     @torch.no_grad()
@@ -156,10 +161,10 @@ class MaLCARegistrar(nn.Module):
         )
         return Pairing.of(self.network, *scans)
 
-    def _find_pose(self, pair_at: PairAt, guesses: list[Guess]) -> Outcome:
+    def _find_pose(self, pair_at: PairAt, guesses: list[Guess], voxel_size: float) -> Outcome:
         if self.config.search:
             pairing, pose, confidence, rival = search_pose(pair_at, self.verifier, guesses)
-            matches = rematch(pairing, self.rematcher, pose)
+            matches = rematch(pairing, self.rematcher, pose, pairing.source.frame.voxel_size / voxel_size)
             return Outcome(pairing, refine(pairing, pose, matches, self.viewpoint_finder), confidence, rival, matches)
         pairing = pair_at(1.0, "none")
         matches = rematch(pairing, self.rematcher, None)

@@ -26,7 +26,7 @@ def registrar():
 
 @pytest.fixture(scope="session")
 def room():
-    """Source, target and true pose."""
+    """Source, target and true pose. The scans are bent, so that ICP started at the truth ends 3 cm from it."""
     return simulate_pair(0)
 
 

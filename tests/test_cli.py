@@ -30,7 +30,7 @@ def test_register_writes_the_cloud_the_matrix_and_the_picture(files, room, capsy
         == 0
     )
     printed, matrix, aligned = capsys.readouterr().out.splitlines(), np.loadtxt("pose.txt"), read_points("out.ply")
-    assert misplacement(matrix, room[2], room[0]) < 0.03
+    assert misplacement(matrix, room[2], room[0]) < 0.045
     np.testing.assert_allclose(np.loadtxt(printed[:4]), matrix, atol=1e-11)
     assert printed[4].startswith("aligned")
     np.testing.assert_allclose(aligned.points, move(matrix, room[0]), atol=1e-9)

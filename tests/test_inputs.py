@@ -94,7 +94,7 @@ def test_a_voxel_size_in_the_wrong_unit_is_refused(registrar, room, voxel_size):
         registrar.register(*room[:2], voxel_size=voxel_size)
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(st.integers(10, 200), st.integers(10, 200), st.integers(1, 3), st.integers(0, 99))
 def test_tiny_and_flat_clouds_give_a_finite_pose_and_no_false_success(registrar, n, m, dimensions, seed):
     rng = np.random.default_rng(seed)

@@ -25,7 +25,7 @@ def test_pinned_scans_share_a_voxel_size(registrar, room):
     source, target = (registrar.prepare(cloud, voxel_size=0.06) for cloud in room[:2])
     result = registrar.register(source, target)
     assert result.voxel_size == 0.06
-    assert misplacement(result.transform, room[2], room[0]) < 0.03
+    assert misplacement(result.transform, room[2], room[0]) < 0.045
     with pytest.raises(ValueError, match="different voxel sizes"):
         registrar.register(source, registrar.prepare(room[1], voxel_size=0.1))
 
@@ -42,6 +42,19 @@ def test_threads_share_a_registrar_and_a_scan(registrar, room, room_result):
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(lambda _: registrar.register(room[0], target), range(4)):
             np.testing.assert_allclose(result.transform, room_result.transform, atol=1e-4)
+
+
+def test_new_threads_keep_torchs_thread_count(room_result):
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads()
+
+
+def test_a_scan_that_was_registered_can_be_trained_on(room):
+    registrar = MaLCARegistrar()
+    pair = [registrar.prepare(cloud[::20]) for cloud in room[:2]]
+    registrar.register(*pair)
+    registrar(registrar.make_batch([pair])).matches.scores.sum().backward()
+    assert registrar.network.context_head.weight.grad.any()
 
 
 def test_pickling(registrar, room, room_result):

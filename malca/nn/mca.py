@@ -31,6 +31,7 @@ class MCALayer(nn.Module):
         ``(B, N)`` and ``(B, M)`` give both features, in the caller's order, with zeros for padding.
 
     Example:
+        >>> import torch
         >>> layer = MCALayer(64)
         >>> points = torch.rand(1, 50, 3), torch.rand(1, 80, 3)
         >>> source, target = layer(torch.randn(1, 50, 64), torch.randn(1, 80, 64), *points)

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
@@ -17,6 +17,7 @@ _Item, _Result = TypeVar("_Item"), TypeVar("_Result")
 
 @cache
 def _pool(torch_threads: int | None = None) -> ThreadPoolExecutor:
+    guard_forks()
     pinning = threading.Lock()
 
     def pin() -> None:
@@ -30,8 +31,15 @@ def _pool(torch_threads: int | None = None) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="malca", initializer=pin if torch_threads else None)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+@cache
+def guard_forks() -> None:
+    """Once torch has used several threads, its OpenMP runtime hangs in a forked child that asks for more than one.
+
+    So children get one, as DataLoader's workers do.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_pool.cache_clear)
+        os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 def run_split(function: Callable[..., None], count: int, *args: Any, grain: int = 1) -> None:
@@ -52,8 +60,13 @@ def side_by_side(function: Callable[[_Item], _Result], first: _Item, second: _It
 
     For the many small operations on a pair's two clouds, this scales much better than splitting each operation.
     """
-    function = torch.inference_mode()(function) if torch.is_inference_mode_enabled() else torch.no_grad()(function)
+    mode = torch.inference_mode if torch.is_inference_mode_enabled() else torch.no_grad
+
+    def run(item: _Item) -> _Result:
+        with mode():
+            return function(item)
+
     if (threads := torch.get_num_threads()) < 2:
-        return function(first), function(second)
-    one, other = (_pool(threads // 2).submit(function, item) for item in (first, second))
+        return run(first), run(second)
+    one, other = (_pool(threads // 2).submit(run, item) for item in (first, second))
     return one.result(), other.result()

@@ -3,38 +3,62 @@
 import torch
 from torch import Tensor
 
+from malca.geometry.normals import fit_normals
 from malca.geometry.scale import sample_rows
+from malca.geometry.transforms import transform
 from malca.matches import Matches
 from malca.matching.rematcher import LocalRematcher
+from malca.ops.neighbors import NeighborIndex
+from malca.ops.threads import side_by_side
 from malca.rigid.pairing import Pairing
-from malca.rigid.refinement import Anchors, refine_poses
+from malca.rigid.refinement import Anchors, Surface, refine_poses
 from malca.rigid.scan import Scan
 from malca.rigid.viewpoint import ViewpointFinder
 
 _RADII = (2.5, 2.0, 2.0, 2.0, 2.0, 2.0)
+_FINE_RADII, _FINE_NEIGHBORS = (0.6, 0.6, 0.6), 10
+_EXACT = 0.115  # the mean distance between the surfaces
 _POINTS = 6000
 _ANCHOR_SHARE = 0.005
 _CAMERA_FOCUS = 0.75  # the length of the mean ray: 1 for a narrow view, 0.5 for a half sphere
 
 
-def rematch(pairing: Pairing, rematcher: LocalRematcher, pose: Tensor | None) -> Anchors:
-    """Grow the matches that agree with ``pose``, or all of them."""
+def rematch(pairing: Pairing, rematcher: LocalRematcher, pose: Tensor | None, scale: float = 1.0) -> Anchors:
+    """Grow the matches that agree with ``pose``, or all. The pairing's voxel is ``scale`` times the rematcher's."""
     matches = pairing.matches
     if pose is not None:
         agree = pairing.match_set.inliers(pose[None])[0] > 0
         matches = Matches(matches.indices[:, agree], matches.scores[:, agree])
-    return pairing.locate(pairing.rematch(rematcher, matches))
+    return pairing.locate(pairing.rematch(rematcher, matches, scale))
 
 
 def refine(pairing: Pairing, pose: Tensor, matches: Anchors, finder: ViewpointFinder) -> Tensor:
-    surface = pairing.source.surface
-    rows = sample_rows(torch.arange(len(surface.normals), device=pose.device), _POINTS)
-    source_noise = _depth_noise(pairing.source, finder)
-    target_noise = None if source_noise is None else _depth_noise(pairing.target, finder)
+    """On the pyramid's finest level and then, if the scans are exact enough to gain by it, at half a voxel."""
+    source, target = pairing.source, pairing.target
+    rows = sample_rows(torch.arange(len(source.surface.normals), device=pose.device), _POINTS)
+    source_noise = _depth_noise(source, finder)
+    target_noise = None if source_noise is None else _depth_noise(target, finder)
     variances = None if source_noise is None or target_noise is None else (source_noise[rows], target_noise)
     anchors = Anchors(*(part[None] for part in matches))
-    source = surface.points[rows], surface.normals[rows]
-    return refine_poses(pose[None], *source, pairing.target.surface, anchors, _ANCHOR_SHARE, _RADII, variances)[0]
+    points, normals = source.surface.points[rows], source.surface.normals[rows]
+    poses, roughness = refine_poses(
+        pose[None], points, normals, target.surface, anchors, _ANCHOR_SHARE, _RADII, variances
+    )
+    if roughness > _EXACT:
+        return poses[0]
+    own, other = side_by_side(NeighborIndex, source.points, target.points)
+    points = sample_rows(source.points, _POINTS)
+    partners = other.query(transform(poses[0], points), 1, 1.0)[1][:, 0]
+    if not (touching := partners >= 0).any():
+        return poses[0]
+    fine = side_by_side(_fine_surface, (own, points[touching]), (other, other.points[partners[touching].unique()]))
+    return refine_poses(poses, fine[0].points, fine[0].normals, fine[1], anchors, _ANCHOR_SHARE, _FINE_RADII)[0][0]
+
+
+def _fine_surface(cloud_and_sample: tuple[NeighborIndex, Tensor]) -> Surface:
+    cloud, points = cloud_and_sample
+    rows = cloud.query(points, min(_FINE_NEIGHBORS, len(cloud.points)))[1]
+    return Surface(NeighborIndex(points), fit_normals(cloud.points, rows))
 
 
 def _depth_noise(scan: Scan, finder: ViewpointFinder) -> Tensor | None:

@@ -81,8 +81,8 @@ class Pairing:
             for i, scan in enumerate((self.source, self.target))
         ]
 
-    def rematch(self, rematcher: LocalRematcher, matches: Matches) -> Matches:
-        return rematcher(*(side[None] for side in self.vectors), *self.points, matches)
+    def rematch(self, rematcher: LocalRematcher, matches: Matches, scale: float = 1.0) -> Matches:
+        return rematcher(*(side[None] for side in self.vectors), *(scale * side for side in self.points), matches)
 
     def propose(self, effort: Effort, given: Tensor) -> Tensor:
         """Distinct, polished poses ``(H, 4, 4)``, from the matches and from the ``given`` ones ``(G, 4, 4)``."""
@@ -95,7 +95,7 @@ class Pairing:
         points, normals = sample_rows(torch.cat([level.points, level.normals], 1), _POLISH_POINTS).split(3, 1)
         return refine_poses(
             poses, points, normals, self.target.surface, self._anchors(poses), _ANCHOR_SHARE, _POLISH_RADII
-        )
+        )[0]
 
     def _anchors(self, poses: Tensor) -> Anchors:
         matches = self.match_set

@@ -41,11 +41,12 @@ def refine_poses(
     anchor_share: float,
     radii: Sequence[float],
     variances: tuple[Tensor, Tensor] | None = None,
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     """One Gauss-Newton step for each of the ``radii``, within which a source point finds its partner.
 
     The anchors weigh ``anchor_share`` as much as the surface, and less where the surface fits closely: they are coarse,
     and should not blur an exact scan. ``variances`` gives the relative noise of each source and target point.
+    Returns the poses, and the mean distance ``(H,)`` that remains between the surfaces.
     """
     anchors = anchors._replace(weights=anchors.weights / anchors.weights.sum(1, keepdim=True).clamp(min=1e-6))
     for radius in radii:
@@ -71,7 +72,7 @@ def refine_poses(
         poses = to_matrix(rotation_from_vector(turns), shifts) @ poses
         if radius == radii[-1] and max(turns.abs().max() * _TYPICAL_ARM, shifts.abs().max()) < _SETTLED:
             break
-    return poses
+    return poses, roughness[:, 0]
 
 
 def _surface_terms(points: Tensor, normals: Tensor, target: Surface, partners: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -91,7 +91,7 @@ def fit_warp_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int,
     evidence, labels = [], []
     with torch.no_grad():
         for pairing, problem, truth in _pairs(
-            registrar, sources, surveys, np.random.default_rng([seed, 5]), strangers=True
+            registrar, sources, -(-surveys // 2), np.random.default_rng([seed, 5]), strangers=True
         ):
             for warp in propose_warps(pairing, problem, registrar.rematcher, registrar.match_filter):
                 evidence.append(gather_warp_evidence(pairing, problem, *warp))

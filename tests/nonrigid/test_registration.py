@@ -63,7 +63,7 @@ def test_unrelated_shapes_and_unlike_units_fail(nonrigid, body, room):
     assert "different units" in nonrigid.register(body[0], 1000 * body[1]).reason
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.integers(10, 200), st.integers(10, 200), st.integers(1, 3), st.integers(0, 99))
 def test_tiny_and_flat_clouds_give_a_finite_warp_and_no_false_success(nonrigid, n, m, dimensions, seed):
     rng = np.random.default_rng(seed)

@@ -49,7 +49,7 @@ def test_on_a_plane_the_surface_fixes_the_height_and_the_matches_the_rest():
     normals = torch.tensor([0.0, 0, 1]).expand(3000, 3)
     anchors = Anchors(points[None, :50], points[None, :50] + torch.tensor([0, 0, 0.5]), torch.ones(1, 50))
     start = torch.tensor(pose((0.01, 0, 0.02), (0.8, -0.5, 0.4)), dtype=torch.float32)[None]
-    refined = refine_poses(start, points, normals, Surface(NeighborIndex(points), normals), anchors, 0.01, [2.0] * 8)
+    refined, _ = refine_poses(start, points, normals, Surface(NeighborIndex(points), normals), anchors, 0.01, [2.0] * 8)
     assert misplacement(refined[0], torch.eye(4), points) < 0.01
 
 

@@ -17,22 +17,24 @@ def rematched(pairing: Pairing, rematcher: LocalRematcher) -> Candidates:
     """The matcher's matches, and those that local rematching grows from them."""
     grown = pairing.rematch(rematcher, pairing.matches).indices[0]
     pairs, places = torch.cat([grown, pairing.matches.indices[0]]).unique(dim=0, return_inverse=True)
-    history = pairing.points[0].new_zeros(len(pairs), 3)
+    history = pairing.points[0].new_zeros(len(pairs), 4)
     history[places[: len(grown)], 0] = 1
     return _describe(pairing, pairs[:, 0], pairs[:, 1], history)
 
 
-def guided(pairing: Pairing, places: Tensor, spread: float) -> Candidates:
-    """Each source point's most similar feature near its place under an earlier warp."""
+def guided(pairing: Pairing, places: Tensor, rotations: Tensor, spread: float) -> Candidates:
+    """Each source point's most similar feature near its place under an earlier warp, which turns it by ``rotations``."""
+    own, other = (scan.level.normals * scan.level.facing[:, None] for scan in (pairing.source, pairing.target))
+    normals = (rotations * own[:, None]).sum(-1), other
     # A Gaussian prior on the distance is a dot product and two biases, so it joins the scores.
     ends = places / spread, pairing.target.level.points / spread
-    source, target = (torch.cat(side, 1) for side in zip(pairing.vectors, ends, strict=True))
+    source, target = (torch.cat(side, 1) for side in zip(pairing.vectors, ends, normals, strict=True))
     biases = -ends[0].square().sum(1) / 2, -(ends[1].square().sum(1) + pairing.log_partitions[1]) / 2
     partners = best_partners(source, target, *biases)[0]
-    distances = (ends[1][partners] - ends[0]).norm(dim=1, keepdim=True)
-    sources = (distances[:, 0] < 2.5).nonzero()[:, 0]
-    history = F.pad(F.pad(distances[sources] * spread / 3, (1, 0), value=spread / 3 + 0.5), (1, 0))
-    return _describe(pairing, sources, partners[sources], history)
+    distances, cosines = (ends[1][partners] - ends[0]).norm(dim=1), (normals[0] * normals[1][partners]).sum(1)
+    history = torch.stack([0 * distances, 0 * distances + spread / 3 + 0.5, distances * spread / 3, 2 * cosines], 1)
+    sources = (distances < 2.5).nonzero()[:, 0]
+    return _describe(pairing, sources, partners[sources], history[sources])
 
 
 def _scores(pairing: Pairing, sources: Tensor, rows: Tensor) -> Tensor:
@@ -40,6 +42,7 @@ def _scores(pairing: Pairing, sources: Tensor, rows: Tensor) -> Tensor:
 
 
 def _describe(pairing: Pairing, sources: Tensor, targets: Tensor, history: Tensor) -> Candidates:
+    """``history`` is whether a match was grown, and its guide's spread, distance and agreement in normal."""
     level = pairing.target.level
     around = level.neighbors[targets, :_AROUND].long()
     scores = _scores(pairing, sources, around)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from malca.nonrigid.graph import DeformationGraph
 from malca.rigid.hypotheses import MatchSet
 
-CUES = 8
+CUES = 9
 _RELATIONS, _OWN_FEATURES, _AT_ONCE = 10, 4, 1600
 
 

@@ -28,7 +28,7 @@ _LEAST_CHANCE = 0.1
 _LOOKS = (1.0, 1.3, 0.82)
 _SPREADS = (3.0, 1.5)
 _SEEDS, _POSES, _POSES_APART, _POSE_SPREAD = 200, 4, 12.0, 6.0
-_ENOUGH = 1.5
+_ENOUGH, _TIE_BREAK = 2.0, 4.0  # log odds
 _NEAR_GUESS, _CONTACT = 5.0, 1.2
 
 
@@ -82,7 +82,7 @@ def search_warp(
     logit, best = max(scored, key=lambda entry: entry[0])
     if near := _propose_from_guess(pairing, problem, judge):
         own = verify(near)
-        if own + guess.belief > logit or _fits_as_well(problem, near.motions, best.motions):
+        if own + guess.belief + _TIE_BREAK * _fits_as_well(problem, near.motions, best.motions) > logit:
             logit, best = own, near
     motions = follow_surface(problem, *best, ONTO_SURFACE)
     return Warp(best.anchors, problem.deformation(motions)), 1 / (1 + math.exp(-logit))
@@ -94,9 +94,8 @@ def _propose_from_guess(pairing: Pairing, problem: Problem, judge: Judge) -> Pro
     if problem.target.tree.query(transform(problem.guess, points))[0].median() > _NEAR_GUESS:
         return None
     none = Anchors(points[:0], points[:0], points[:0, 0])
-    return _improve(
-        pairing, problem, judge, follow_surface(problem, none, problem.graph.rigid(problem.guess), FROM_AFAR, 3)
-    )
+    motions = follow_surface(problem, none, problem.graph.rigid(problem.guess), FROM_AFAR, stride=3)
+    return _improve(pairing, problem, judge, motions)
 
 
 def _fits_as_well(problem: Problem, motions: NodeMotions, others: NodeMotions) -> bool:
@@ -115,19 +114,16 @@ def propose_warps(pairing: Pairing, problem: Problem, rematcher: LocalRematcher,
     yield _improve(pairing, problem, judge, follow_matches(problem, anchors))
     poses, support = propose_poses(pairing.match_set, _SEEDS)
     for pose in poses[distinct_poses(poses, support, problem.source.points, _POSES, _POSES_APART)]:
-        candidates = guided(pairing, transform(pose, pairing.source.level.points), _POSE_SPREAD)
+        candidates = guided(pairing, transform(pose, pairing.source.level.points), pose[:3, :3], _POSE_SPREAD)
         anchors = keep_likely(candidates, judge, graph)
-        yield _improve(
-            pairing,
-            problem,
-            judge,
-            follow_matches(problem, anchors, problem.graph.rigid(problem.rigid_fit(anchors, pose)), FROM_RIGID),
-        )
+        start = graph.rigid(problem.rigid_fit(anchors, pose))
+        yield _improve(pairing, problem, judge, follow_matches(problem, anchors, start, FROM_RIGID))
 
 
 def _improve(pairing: Pairing, problem: Problem, judge: Judge, motions: NodeMotions) -> Proposal:
     attachment = problem.graph.attach(pairing.source.level.points)
     for spread in _SPREADS:
-        anchors = keep_likely(guided(pairing, motions.move(attachment), spread), judge, problem.graph)
+        candidates = guided(pairing, motions.move(attachment), motions.blend_rotations(attachment), spread)
+        anchors = keep_likely(candidates, judge, problem.graph)
         motions = follow_matches(problem, anchors, motions)
     return Proposal(anchors, follow_surface(problem, anchors, motions, ONTO_SURFACE[:2], stride=3))

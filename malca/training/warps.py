@@ -14,7 +14,7 @@ from tqdm import trange
 from malca.geometry.scale import shared_voxel_size
 from malca.nonrigid.candidates import rematched
 from malca.nonrigid.evidence import gather_warp_evidence
-from malca.nonrigid.graph import DeformationGraph
+from malca.nonrigid.graph import DeformationGraph, NodeMotions
 from malca.nonrigid.match_filter import Candidates, MatchFilter
 from malca.nonrigid.problem import Problem
 from malca.nonrigid.search import look_at, problem_of, propose_warps
@@ -95,10 +95,15 @@ def fit_warp_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int,
         ):
             for warp in propose_warps(pairing, problem, registrar.rematcher, registrar.match_filter):
                 evidence.append(gather_warp_evidence(pairing, problem, *warp))
-                errors = None if truth is None else truth(problem.source.points) - warp.motions.move(problem.attachment)
-                labels.append(float(errors is not None and errors.norm(dim=1).mean() < _RIGHT_WITHIN))
+                labels.append(0.0 if truth is None else _rightness(truth, problem, warp.motions))
     loss = F.binary_cross_entropy_with_logits
     fit_scorer(registrar.verifier, torch.stack(evidence), torch.tensor(labels), loss, seed, steps=150)
+
+
+def _rightness(truth: TrueWarp, problem: Problem, motions: NodeMotions) -> float:
+    """A soft label, so that the verifier also learns which of two poor warps is the better."""
+    error = (truth(problem.source.points) - motions.move(problem.attachment)).norm(dim=1).mean()
+    return float(1 / (1 + (error / _RIGHT_WITHIN) ** 3))
 
 
 def _pairs(

@@ -23,7 +23,7 @@ def rematched(pairing: Pairing, rematcher: LocalRematcher) -> Candidates:
 
 
 def guided(pairing: Pairing, places: Tensor, rotations: Tensor, spread: float) -> Candidates:
-    """Each source point's most similar feature near its place under an earlier warp, which turns it by ``rotations``."""
+    """Each source point's most similar feature near its place under a warp that turns it by ``rotations``."""
     own, other = (scan.level.normals * scan.level.facing[:, None] for scan in (pairing.source, pairing.target))
     normals = (rotations * own[:, None]).sum(-1), other
     # A Gaussian prior on the distance is a dot product and two biases, so it joins the scores.

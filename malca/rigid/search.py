@@ -24,9 +24,12 @@ class Attempt(NamedTuple):
     enough: float  # the confidence at which the search ends
 
 
-QUICK, THOROUGH = Effort(matches=600, seeds=48, finalists=3), Effort(matches=2000, seeds=500, finalists=24)
+QUICK = Effort(matches=600, seeds=48, finalists=3)
+CAREFUL = Effort(matches=1200, seeds=200, finalists=10)
+THOROUGH = Effort(matches=2000, seeds=500, finalists=24)
 ATTEMPTS = (
-    Attempt(1.6, "origin", QUICK, 0.99),
+    Attempt(1.6, "origin", QUICK, 0.998),  # with so few candidates, a rival may not have been seen
+    Attempt(1.6, "origin", CAREFUL, 0.99),
     Attempt(1.0, "best", THOROUGH, 0.95),
     Attempt(0.75, "best", THOROUGH, 0.9),
     Attempt(1.2, "best", THOROUGH, 0.85),

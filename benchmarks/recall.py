@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from peers import gicp
 from scipy.spatial.transform import Rotation
 from tqdm import tqdm
 
@@ -129,7 +130,19 @@ def sensors(registrar: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]
     return figures
 
 
-PARTS = {part.__name__: part for part in (indoor, frames, strangers, sensors)}
+def gicp_from_truth(_: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]:
+    """The errors of small_gicp's GICP at 5 cm on 3DMatch, started at the true pose; means of scene medians."""
+    scenes: dict[str, list[tuple[float, float]]] = {}
+    for pair in indoor_pairs(data, "3DMatch", every):
+        pose = gicp(load(pair.source), load(pair.target), 0.05, pair.transform)
+        if benchmark_error(pose, pair.transform, pair.information) <= RECALL_DISTANCE:
+            errors = rotation_error(pose, pair.transform), 100 * translation_error(pose, pair.transform)
+            scenes.setdefault(pair.scene, []).append(errors)
+    means = np.mean([np.median(errors, 0) for errors in scenes.values()], 0)
+    return dict(zip(("RRE (deg)", "RTE (cm)"), means, strict=True))
+
+
+PARTS = {part.__name__: part for part in (indoor, frames, strangers, sensors, gicp_from_truth)}
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ from malca.nn.scorer import Scorer
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.evidence import WARP_EVIDENCE_SIZE
 from malca.nonrigid.match_filter import MatchFilter
-from malca.nonrigid.search import fit_once, look_at, problem_of, search_warp
+from malca.nonrigid.search import fit_once, likely, look_at, problem_of, search_warp
 from malca.ops.threads import guard_forks, side_by_side
 from malca.prepared import PreparedScan, prepare_cloud, prepare_pair
 from malca.report import Outcome, report, report_unlike_sizes
@@ -183,4 +183,4 @@ class MaLCARegistrar(nn.Module):
         if backend != DEFAULT_BACKEND:
             deformation = backend_named(backend)(problem, matches)
         pose = weighted_svd(problem.source.points, deformation.places).matrix
-        return Outcome(pairing, pose, confidence, 0.0, matches, deformation)
+        return Outcome(pairing, pose, confidence, 0.0, likely(matches), deformation)

@@ -15,7 +15,7 @@ from malca.matches import Matches
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.match_filter import CUES, Candidates
 from malca.nonrigid.problem import Problem
-from malca.nonrigid.search import keep_likely
+from malca.nonrigid.search import weigh
 from malca.ops.neighbors import NeighborIndex
 from malca.prepared import PreparedScan, prepare_pair
 from malca.registrar import MaLCARegistrar
@@ -69,7 +69,7 @@ def fit_warp(
     anchors = Anchors(p, q, p.new_ones(len(p)))
     if filter or (filter is None and backend == DEFAULT_BACKEND and len(p) >= _ENOUGH_TO_FILTER):
         bare = Candidates(_with_normals(p, surfaces[0]), _with_normals(q, surfaces[1]), p.new_zeros(len(p), CUES))
-        anchors = keep_likely(bare, model.match_filter, problem.graph)
+        anchors = weigh(bare, model.match_filter, problem.graph)
         if len(anchors.weights) < 3:
             raise ValueError(f"the filter found no consistent set among the {len(p)} matches; filter=False trusts all")
     return warp_field(problem.source.points, fit(problem, anchors), *frames)

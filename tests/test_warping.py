@@ -29,6 +29,11 @@ def test_roughly_aligned_clouds_need_no_matches(backend):
     assert mean_gap(fit_warp(SOURCE, target, backend=backend)(SOURCE), target) < mean_gap(SOURCE, target) / 2
 
 
+def test_a_smooth_sheet_does_not_slide_away_without_matches():
+    source, other = (sheet(4000, seed) * (1, 1, 0) for seed in (0, 1))
+    assert mean_gap(fit_warp(source, bend(other, 1.2), backend="nicp")(source), bend(source, 1.2)) < 0.01
+
+
 def test_the_filter_removes_wrong_matches(body):
     source, target, truth = body
     rng = np.random.default_rng(0)

@@ -13,6 +13,7 @@ FROM_RIGID: Schedule = ((10, 30), (3, 12), (1, 6), (0.4, 4))
 SETTLE: Schedule = ((0.2, 4), (0.2, 2))
 ONTO_SURFACE: Schedule = ((0.4, 2), (0.4, 1.5), (0.3, 1.5), (0.3, 1.2))
 FROM_AFAR: Schedule = ((100, 20), (50, 15), (30, 12), (10, 10), (10, 8), (3, 6), (3, 4), (1, 3))
+_GRIP = 0.03
 
 
 def _pull(problem: Problem, anchors: Anchors, strength: float) -> Pull:
@@ -41,7 +42,10 @@ def follow_surface(
     pull = _pull(problem, anchors, 0.25)
     for stiffness, radius in schedule:
         contact = surface_pull(motions, attachment, normals, problem.target, radius)
-        motions = step(graph, motions, [pull, contact._replace(weights=stride * contact.weights)], stiffness, radius)
+        contact = contact._replace(weights=stride * contact.weights)
+        # Without matches, nearest points keep a smooth surface from sliding away.
+        hold = pull if len(anchors.source) else contact._replace(weights=_GRIP * contact.weights, normals=None)
+        motions = step(graph, motions, [hold, contact], stiffness, radius)
     return motions
 
 

@@ -24,7 +24,7 @@ from malca.rigid.viewpoint import ViewpointRule
 
 Judge = Callable[[Candidates, DeformationGraph], Tensor]
 
-_LEAST_CHANCE = 0.1
+_LEAST_CHANCE, _LIKELY = 0.1, 0.4  # for a match to be used, and to be reported
 _LOOKS = (1.0, 1.3, 0.82)
 _SPREADS = (3.0, 1.5)
 _SEEDS, _POSES, _POSES_APART, _POSE_SPREAD = 200, 4, 12.0, 6.0
@@ -52,15 +52,19 @@ def problem_of(pairing: Pairing, guess: Guess) -> Problem:
     return Problem(source.surface, target.surface, pose_to_working(guess.pose, source.frame, target.frame))
 
 
-def keep_likely(candidates: Candidates, judge: Judge, graph: DeformationGraph) -> Anchors:
+def weigh(candidates: Candidates, judge: Judge, graph: DeformationGraph) -> Anchors:
     chances = judge(candidates, graph).sigmoid()
     kept = chances > _LEAST_CHANCE
     return Anchors(candidates.source[kept, :3], candidates.target[kept, :3], chances[kept])
 
 
+def likely(anchors: Anchors) -> Anchors:
+    return Anchors(*(part[anchors.weights > _LIKELY] for part in anchors))
+
+
 def fit_once(pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judge: Judge) -> tuple[Warp, float]:
     """The paper's steps. The confidence is uncalibrated: it passes 0.7 when a quarter of the source is matched."""
-    anchors = keep_likely(rematched(pairing, rematcher), judge, problem.graph)
+    anchors = weigh(rematched(pairing, rematcher), judge, problem.graph)
     votes = float(anchors.weights.sum())
     confidence = votes / (votes + 0.1 * len(pairing.source.level.points))
     return Warp(anchors, problem.deformation(follow_matches(problem, anchors))), confidence
@@ -110,12 +114,12 @@ def _fits_as_well(problem: Problem, motions: NodeMotions, others: NodeMotions) -
 def propose_warps(pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judge: Judge) -> Iterator[Proposal]:
     """One from the features alone, then one from each of the poses that fit a large part of the shape."""
     graph = problem.graph
-    anchors = keep_likely(rematched(pairing, rematcher), judge, graph)
+    anchors = weigh(rematched(pairing, rematcher), judge, graph)
     yield _improve(pairing, problem, judge, follow_matches(problem, anchors))
     poses, support = propose_poses(pairing.match_set, _SEEDS)
     for pose in poses[distinct_poses(poses, support, problem.source.points, _POSES, _POSES_APART)]:
         candidates = guided(pairing, transform(pose, pairing.source.level.points), pose[:3, :3], _POSE_SPREAD)
-        anchors = keep_likely(candidates, judge, graph)
+        anchors = weigh(candidates, judge, graph)
         start = graph.rigid(problem.rigid_fit(anchors, pose))
         yield _improve(pairing, problem, judge, follow_matches(problem, anchors, start, FROM_RIGID))
 
@@ -124,6 +128,6 @@ def _improve(pairing: Pairing, problem: Problem, judge: Judge, motions: NodeMoti
     attachment = problem.graph.attach(pairing.source.level.points)
     for spread in _SPREADS:
         candidates = guided(pairing, motions.move(attachment), motions.blend_rotations(attachment), spread)
-        anchors = keep_likely(candidates, judge, problem.graph)
+        anchors = weigh(candidates, judge, problem.graph)
         motions = follow_matches(problem, anchors, motions)
     return Proposal(anchors, follow_surface(problem, anchors, motions, ONTO_SURFACE[:2], stride=3))

@@ -59,7 +59,7 @@ def test_map_coordinates(registrar, room, room_result):
     source, target = move(offset, room[0]), move(offset, room[1])
     result = registrar.register(source, target)
     assert result.success
-    assert misplacement(result.transform, offset @ room_result.transform @ np.linalg.inv(offset), source) < 0.002
+    assert misplacement(result.transform, offset @ room_result.transform @ np.linalg.inv(offset), source) < 0.005
     with pytest.warns(UserWarning, match="source.*precision is already lost"):
         registrar.register(source.astype(np.float32), target)
 

@@ -1,6 +1,7 @@
 """The Mamba block, and the two-way encoder over serialised points."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -13,6 +14,12 @@ from malca.geometry.serialization import CURVES, Curve, serialize
 from malca.ops.scan import selective_scan
 
 SecondScan = Literal["channels", "tokens"]
+
+_CHUNK = 2048
+
+
+def _join(chunks: Sequence[Tensor]) -> Tensor:
+    return chunks[0] if len(chunks) == 1 else torch.cat(list(chunks), 1)
 
 
 class Mamba(nn.Module):
@@ -33,12 +40,20 @@ class Mamba(nn.Module):
             self.dt_proj.bias.copy_(steps.expm1().log())
 
     def forward(self, sequence: Tensor) -> Tensor:
-        x, gate = self.in_proj(sequence).chunk(2, -1)
-        x = F.silu(self._causal_conv(x))
-        states = self.A_log.shape[1]
+        # All but the scan goes in chunks: temporaries that leave the cache make long sequences cost more per token.
+        parts = [self._prepare(sequence, start) for start in range(0, max(1, sequence.shape[1]), _CHUNK)]
+        xs, gates, steps, Bs, Cs = zip(*parts, strict=True)
+        y = selective_scan(_join(xs), _join(steps), -self.A_log.exp(), _join(Bs), _join(Cs))
+        chunks = zip(y.split(_CHUNK, 1), xs, gates, strict=True)
+        return _join([self.out_proj(torch.addcmul(y, x, self.D.to(x.dtype)) * gate) for y, x, gate in chunks])
+
+    def _prepare(self, sequence: Tensor, start: int) -> tuple[Tensor, ...]:
+        """One chunk's input to the scan, its gate, and the scan's step, B and C."""
+        before, states = min(start, self.conv1d.kernel_size[0] - 1), self.A_log.shape[1]
+        x, gate = self.in_proj(sequence[:, start - before : start + _CHUNK]).chunk(2, -1)
+        x = F.silu(self._causal_conv(x)[:, before:])
         step, B, C = self.x_proj(x).split([self.dt_proj.in_features, states, states], -1)
-        y = selective_scan(x, F.softplus(self.dt_proj(step)), -self.A_log.exp(), B, C)
-        return self.out_proj(torch.addcmul(y, x, self.D.to(x.dtype)) * F.silu(gate))
+        return x, F.silu(gate[:, before:]), F.softplus(self.dt_proj(step)), B, C
 
     def _causal_conv(self, x: Tensor) -> Tensor:
         """A sum of shifted copies keeps channels innermost, which the scan wants and ``conv1d`` does not offer."""

@@ -15,7 +15,8 @@ def reference_for(block, dim):
 
 
 @pytest.mark.parametrize("length", [1, 3, 40])
-def test_block_equals_mambapy_on_values_and_gradients(length):
+def test_block_equals_mambapy_on_values_and_gradients(length, monkeypatch):
+    monkeypatch.setattr("malca.nn.mamba._CHUNK", 16)
     block, x = Mamba(24), torch.randn(2, length, 24)
     results = []
     for module in (block, reference_for(block, 24)):

@@ -50,6 +50,7 @@ def run(options: argparse.Namespace) -> int:
     recipe = Recipe.of(config, options.steps, fine_tuning=bool(init and init.config == config), **changes)
     sources = [(each.train, share) for each, share in zip(data, shares, strict=True)]
     validation = [(each.validation, share) for each, share in zip(data, shares, strict=True)]
+    logging.basicConfig(format="%(message)s")
     logging.getLogger("malca").setLevel(logging.INFO)
     with join_world(options.device) as world, logging_redirect_tqdm():
         if not world.rank:

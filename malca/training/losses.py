@@ -53,7 +53,7 @@ def _one_way(
     closeness = (distances[:, :1].square() - distances.square()) / (2 * _PARTNER_SPREAD**2)
     count = max(1, len(anchors))
     matching = -(log_shares + closeness).logsumexp(1).sum() / count
-    overlap = F.binary_cross_entropy_with_logits(logits, overlaps.float()) if logits.requires_grad else matching * 0
+    overlap = F.binary_cross_entropy_with_logits(logits, overlaps.float()) if logits.isfinite().all() else matching * 0
     return torch.stack([matching, overlap, (log_shares + closeness).detach().exp().sum() / count])
 
 

@@ -103,6 +103,7 @@ def test_the_command_writes_a_checkpoint_and_curves_and_never_over_another(folde
     assert MaLCARegistrar.from_pretrained(folder / "out").verifier.mean.any()
     curves = EventAccumulator(str(folder / "out/curves")).Reload()
     assert [curves.Scalars(f"matching/{split}")[0].step for split in ("train", "validation")] == [2, 2]
+    assert curves.Scalars("auxiliary/validation")[0].value > 0
     (folder / "out/training_state.pt").unlink()
     assert main(command) == 2
     assert "already holds a checkpoint" in capsys.readouterr().err
@@ -157,6 +158,7 @@ def test_two_processes_end_with_equal_weights(folder):
     done = subprocess.run([sys.executable, *launch.split()], cwd=folder, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("world size 2") == 1
+    assert done.stderr.count("step 3, validation: matching") == 1
     first, second = (torch.load(folder / f"rank{rank}.pt") for rank in (0, 1))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert not torch.equal(first["context_head.weight"], starting_point(Config()).network.context_head.weight)

@@ -11,7 +11,7 @@ from torch import Tensor
 from malca.frame import Frame, drop_strays, normalize
 from malca.geometry.pyramid import Pyramid, seen_from
 from malca.geometry.scale import robust_center, shared_voxel_size, voxel_size_for
-from malca.inputs import as_position, clean_cloud
+from malca.inputs import as_length, as_position, clean_cloud
 from malca.network import Network
 from malca.ops.threads import side_by_side
 from malca.rigid.scan import Scan
@@ -98,6 +98,7 @@ def prepare_pair(
     target_viewpoint: Any = None,
 ) -> tuple[PreparedScan, PreparedScan, float]:
     """Both clouds, and the voxel size that they share."""
+    voxel_size = as_length(voxel_size, "voxel_size")
     anchor_on_source = isinstance(source, PreparedScan) and not isinstance(target, PreparedScan)
     source, target = side_by_side(
         lambda arguments: prepare_cloud(*arguments),

@@ -89,7 +89,7 @@ class MaLCARegistrar(nn.Module):
         """The input of `forward` for pairs of anything that `register` takes."""
         pyramids = []
         for source, target in pairs:
-            *clouds, size = prepare_pair(source, target, self.config.points, as_length(voxel_size, "voxel_size"))
+            *clouds, size = prepare_pair(source, target, self.config.points, voxel_size)
             pyramids += [
                 cloud.scan(self.network, self.viewpoint_finder, size, "origin").encoding.pyramid for cloud in clouds
             ]
@@ -132,7 +132,7 @@ class MaLCARegistrar(nn.Module):
         if initial is not None:
             guesses.append(Guess(as_pose(initial, "initial"), _INITIAL_BELIEF))
         source, target, voxel_size = prepare_pair(
-            source, target, self.config.points, as_length(voxel_size, "voxel_size"), source_viewpoint, target_viewpoint
+            source, target, self.config.points, voxel_size, source_viewpoint, target_viewpoint
         )
         size_ratio = math.exp(abs(math.log(source.own_size / target.own_size)))
         if size_ratio > HOPELESS_SIZE_RATIO and not (source.pinned_size or target.pinned_size):

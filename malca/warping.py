@@ -10,7 +10,7 @@ from torch import Tensor
 
 from malca.frame import Frame, drop_strays, normalize, pose_to_working
 from malca.geometry.pyramid import build_pyramid
-from malca.inputs import as_length, as_numpy, as_points, as_pose, open_cloud
+from malca.inputs import as_numpy, as_points, as_pose, open_cloud
 from malca.matches import Matches
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.match_filter import CUES, Candidates
@@ -61,7 +61,7 @@ def fit_warp(
     ends = _matched_places(matches, source, target)
     if backend == DEFAULT_BACKEND and len(ends[0]) < 3:
         raise ValueError(f"graphscnet needs at least 3 matches, got {len(ends[0])}; the other back ends need none")
-    *clouds, size = prepare_pair(source, target, model.config.points, as_length(voxel_size, "voxel_size"))
+    *clouds, size = prepare_pair(source, target, model.config.points, voxel_size)
     surfaces, frames = zip(*(_surface(cloud, size) for cloud in clouds), strict=True)
     guess = pose_to_working(torch.eye(4) if initial is None else as_pose(initial, "initial"), *frames)
     problem = Problem(surfaces[0], surfaces[1], guess)

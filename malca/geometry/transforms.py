@@ -34,6 +34,11 @@ def rotation_from_vector(vectors: Tensor) -> Tensor:
     return torch.eye(3, device=vectors.device) + scale[..., None, None] * (half + half @ half)
 
 
+def motion_jacobian(arms: Tensor) -> Tensor:
+    """``(..., 3, 6)``: how the ends of ``arms`` ``(..., 3)`` move under a small rotation vector and a shift."""
+    return torch.cat([-cross_matrix(arms), torch.eye(3, device=arms.device).expand(*arms.shape, 3)], -1)
+
+
 def sphere_points(count: int) -> Tensor:
     """Evenly spread unit vectors ``(count, 3)``."""
     height = torch.linspace(1, -1, 2 * count + 1)[1::2]

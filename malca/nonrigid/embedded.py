@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from malca.nonrigid.graph import Attachment, NodeMotions
 from malca.nonrigid.problem import Deformation, Problem, trust
 from malca.nonrigid.solver import Pull, step, surface_pull
@@ -20,17 +22,16 @@ def _pull(problem: Problem, anchors: Anchors, strength: float) -> Pull:
     return Pull(problem.graph.attach(anchors.source), anchors.target, strength * trust(anchors))
 
 
-def follow_matches(
-    problem: Problem, anchors: Anchors, motions: NodeMotions | None = None, schedule: Schedule = SETTLE
-) -> NodeMotions:
-    """Starts from ``motions``, or else from a rigid fit."""
-    graph = problem.graph
-    if motions is None:
-        motions, schedule = graph.rigid(problem.rigid_fit(anchors)), FROM_RIGID
+def follow_matches(problem: Problem, anchors: Anchors, motions: NodeMotions, schedule: Schedule) -> NodeMotions:
     pull = _pull(problem, anchors, 1)
     for stiffness, tolerance in schedule:
-        motions = step(graph, motions, [pull], stiffness, tolerance)
+        motions = step(problem.graph, motions, [pull], stiffness, tolerance)
     return motions
+
+
+def fit_matches(problem: Problem, anchors: Anchors, fallback: Tensor | None = None) -> NodeMotions:
+    """Starts from their rigid fit or, where that is not unique, from ``fallback`` or the problem's guess."""
+    return follow_matches(problem, anchors, problem.graph.rigid(problem.rigid_fit(anchors, fallback)), FROM_RIGID)
 
 
 def follow_surface(
@@ -51,7 +52,7 @@ def follow_surface(
 
 def graphscnet(problem: Problem, anchors: Anchors) -> Deformation:
     """For matches that the `MatchFilter` has weighed."""
-    return problem.deformation(follow_surface(problem, anchors, follow_matches(problem, anchors), ONTO_SURFACE))
+    return problem.deformation(follow_surface(problem, anchors, fit_matches(problem, anchors), ONTO_SURFACE))
 
 
 def nicp(problem: Problem, anchors: Anchors) -> Deformation:

@@ -11,7 +11,7 @@ from malca.geometry.transforms import transform
 from malca.matching.rematcher import LocalRematcher
 from malca.nn.scorer import Scorer
 from malca.nonrigid.candidates import guided, rematched
-from malca.nonrigid.embedded import FROM_AFAR, FROM_RIGID, ONTO_SURFACE, follow_matches, follow_surface
+from malca.nonrigid.embedded import FROM_AFAR, ONTO_SURFACE, SETTLE, fit_matches, follow_matches, follow_surface
 from malca.nonrigid.evidence import gather_warp_evidence
 from malca.nonrigid.graph import DeformationGraph, NodeMotions
 from malca.nonrigid.match_filter import Candidates
@@ -67,7 +67,7 @@ def fit_once(pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judg
     anchors = weigh(rematched(pairing, rematcher), judge, problem.graph)
     votes = float(anchors.weights.sum())
     confidence = votes / (votes + 0.1 * len(pairing.source.level.points))
-    return Warp(anchors, problem.deformation(follow_matches(problem, anchors))), confidence
+    return Warp(anchors, problem.deformation(fit_matches(problem, anchors))), confidence
 
 
 def search_warp(
@@ -115,13 +115,12 @@ def propose_warps(pairing: Pairing, problem: Problem, rematcher: LocalRematcher,
     """One from the features alone, then one from each of the poses that fit a large part of the shape."""
     graph = problem.graph
     anchors = weigh(rematched(pairing, rematcher), judge, graph)
-    yield _improve(pairing, problem, judge, follow_matches(problem, anchors))
+    yield _improve(pairing, problem, judge, fit_matches(problem, anchors))
     poses, support = propose_poses(pairing.match_set, _SEEDS)
     for pose in poses[distinct_poses(poses, support, problem.source.points, _POSES, _POSES_APART)]:
         candidates = guided(pairing, transform(pose, pairing.source.level.points), pose[:3, :3], _POSE_SPREAD)
         anchors = weigh(candidates, judge, graph)
-        start = graph.rigid(problem.rigid_fit(anchors, pose))
-        yield _improve(pairing, problem, judge, follow_matches(problem, anchors, start, FROM_RIGID))
+        yield _improve(pairing, problem, judge, fit_matches(problem, anchors, pose))
 
 
 def _improve(pairing: Pairing, problem: Problem, judge: Judge, motions: NodeMotions) -> Proposal:
@@ -129,5 +128,5 @@ def _improve(pairing: Pairing, problem: Problem, judge: Judge, motions: NodeMoti
     for spread in _SPREADS:
         candidates = guided(pairing, motions.move(attachment), motions.blend_rotations(attachment), spread)
         anchors = weigh(candidates, judge, problem.graph)
-        motions = follow_matches(problem, anchors, motions)
+        motions = follow_matches(problem, anchors, motions, SETTLE)
     return Proposal(anchors, follow_surface(problem, anchors, motions, ONTO_SURFACE[:2], stride=3))

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from malca._padding import gather
-from malca.geometry.transforms import cross_matrix, rotation_from_vector
+from malca.geometry.transforms import motion_jacobian, rotation_from_vector
 from malca.nonrigid.graph import Attachment, DeformationGraph, NodeMotions
 from malca.ops.sparse import BlockRows, solve_least_squares
 from malca.rigid.refinement import Surface
@@ -39,7 +38,7 @@ def step(
 
 def _linearize(motions: NodeMotions, pull: Pull, tolerance: float, fading: float) -> BlockRows:
     arms, gaps = motions.turned_arms(pull.attachment), pull.targets - motions.move(pull.attachment)
-    blocks = torch.cat([-cross_matrix(arms), torch.eye(3, device=arms.device).expand(*arms.shape, 3)], -1)
+    blocks = motion_jacobian(arms)
     if pull.normals is not None:
         blocks = (pull.normals[:, None, :, None] * blocks).sum(2, keepdim=True)
         gaps = (pull.normals * gaps).sum(1, keepdim=True)

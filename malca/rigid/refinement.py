@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from malca._padding import gather
-from malca.geometry.transforms import cross_matrix, rotate, rotation_from_vector, to_matrix, transform
+from malca.geometry.transforms import motion_jacobian, rotate, rotation_from_vector, to_matrix, transform
 from malca.ops.neighbors import NeighborIndex
 
 _LEAST_SCALE, _ROUGH = 0.1, 0.2
@@ -95,6 +95,6 @@ def _anchor_terms(poses: Tensor, anchors: Anchors) -> tuple[Tensor, Tensor]:
     moved = transform(poses, anchors.source)
     offsets = anchors.target - moved
     weights = anchors.weights / (1 + _dot(offsets, offsets) / 4).square()
-    rows = torch.cat([-cross_matrix(moved), torch.eye(3, device=poses.device).expand(*moved.shape, 3)], -1)
+    rows = motion_jacobian(moved)
     weighted = (rows * weights[..., None, None]).flatten(1, 2).mT
     return weighted @ rows.flatten(1, 2), weighted @ offsets.flatten(1)[..., None]

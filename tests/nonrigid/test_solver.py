@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from malca.geometry.transforms import rotation_from_vector
-from malca.nonrigid.embedded import follow_matches
+from malca.nonrigid.embedded import fit_matches
 from malca.nonrigid.graph import DeformationGraph
 from malca.nonrigid.problem import Problem
 from malca.ops.neighbors import NeighborIndex
@@ -20,7 +20,7 @@ def solve(points, rows, places):
     surface = Surface(NeighborIndex(points), torch.zeros_like(points))
     problem = Problem(surface, surface, torch.eye(4))
     anchors = Anchors(points[rows], places[rows], torch.ones(len(points))[rows])
-    return (problem.deformation(follow_matches(problem, anchors)).places - places).norm(dim=1)
+    return (problem.deformation(fit_matches(problem, anchors)).places - places).norm(dim=1)
 
 
 @given(st.integers(1, 6), st.integers(1, 30), st.sampled_from([1, 3]), st.integers(0, 99))

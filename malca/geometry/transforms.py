@@ -2,8 +2,15 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
+
+# One product with a basis is several times faster than stacking the entries.
+_CROSS_BASIS = -np.cross(np.eye(3)[:, None], np.eye(3))
+_MOTION_BASIS = np.block([[[-_CROSS_BASIS, np.zeros((3, 3, 3))]], [[np.zeros((1, 3, 3)), np.eye(3)[None]]]]).reshape(
+    4, 18
+)
 
 
 def to_matrix(rotation: Tensor, translation: Tensor) -> Tensor:
@@ -34,9 +41,10 @@ def rotation_from_vector(vectors: Tensor) -> Tensor:
     return torch.eye(3, device=vectors.device) + scale[..., None, None] * (half + half @ half)
 
 
-def motion_jacobian(arms: Tensor) -> Tensor:
-    """``(..., 3, 6)``: how the ends of ``arms`` ``(..., 3)`` move under a small rotation vector and a shift."""
-    return torch.cat([-cross_matrix(arms), torch.eye(3, device=arms.device).expand(*arms.shape, 3)], -1)
+def motion_jacobian(arms: Tensor, shares: Tensor) -> Tensor:
+    """``(..., 3, 6)``: how the ends of ``arms`` ``(..., 3)`` move under a small rotation vector and ``shares``
+    ``(...)`` of a shift."""
+    return (torch.cat([arms, shares[..., None]], -1) @ arms.new_tensor(_MOTION_BASIS)).unflatten(-1, (3, 6))
 
 
 def sphere_points(count: int) -> Tensor:
@@ -48,6 +56,4 @@ def sphere_points(count: int) -> Tensor:
 
 def cross_matrix(vectors: Tensor) -> Tensor:
     """The matrices ``(..., 3, 3)`` that take the cross product of ``vectors`` ``(..., 3)`` with what they multiply."""
-    x, y, z = vectors.unbind(-1)
-    zero = torch.zeros_like(x)
-    return torch.stack([zero, -z, y, z, zero, -x, -y, x, zero], -1).unflatten(-1, (3, 3))
+    return (vectors @ vectors.new_tensor(_CROSS_BASIS).flatten(1)).unflatten(-1, (3, 3))

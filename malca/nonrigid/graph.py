@@ -4,12 +4,13 @@ import math
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from malca._padding import gather
 from malca.matching.consistency import distances
+from malca.ops.graphs import connected_pieces, narrow_order, path_lengths, spanning_tree
 from malca.ops.neighbors import NeighborIndex
-from malca.ops.sparse import connected_pieces, path_lengths, spanning_tree
 from malca.ops.voxels import voxel_pool
 
 _NODE_SPACING, _SPREAD, _LONGEST_STEP = 4.5, 2.5, 1.9
@@ -21,7 +22,7 @@ _BRIDGE = 0.03  # the stiffness between pieces that the scan does not join
 class Attachment(NamedTuple):
     nodes: Tensor  # (N, A)
     weights: Tensor  # (N, A), summing to 1
-    arms: Tensor  # (N, A, 3), from each node to the point
+    arms: Tensor  # (N, A, 3), from each node to the point, times the weight
 
 
 class NodeMotions(NamedTuple):
@@ -29,14 +30,18 @@ class NodeMotions(NamedTuple):
     places: Tensor  # (G, 3)
 
     def turned_arms(self, attachment: Attachment) -> Tensor:
-        return (gather(self.rotations, attachment.nodes) * attachment.arms[:, :, None]).sum(-1)
+        return (gather(self.rotations, attachment.nodes) @ attachment.arms[..., None])[..., 0]
 
-    def move(self, attachment: Attachment) -> Tensor:
-        ends = self.turned_arms(attachment) + gather(self.places, attachment.nodes)
-        return (ends * attachment.weights[..., None]).sum(1)
+    def move(self, attachment: Attachment, turned_arms: Tensor | None = None) -> Tensor:
+        turned_arms = self.turned_arms(attachment) if turned_arms is None else turned_arms
+        return turned_arms.sum(1) + _blend(self.places, attachment)
 
     def blend_rotations(self, attachment: Attachment) -> Tensor:
-        return (gather(self.rotations, attachment.nodes) * attachment.weights[..., None, None]).sum(1)
+        return _blend(self.rotations.flatten(1), attachment).view(-1, 3, 3)
+
+
+def _blend(values: Tensor, attachment: Attachment) -> Tensor:
+    return F.embedding_bag(attachment.nodes, values, mode="sum", per_sample_weights=attachment.weights)
 
 
 class DeformationGraph:
@@ -44,7 +49,7 @@ class DeformationGraph:
 
     Attributes:
         nodes: ``(G, 3)``.
-        edges: ``(E, 2)``, in both directions, with their ``stiffness`` ``(E,)``.
+        edges: where a node takes its neighbour less where that goes, in both directions, with their ``stiffness``.
     """
 
     def __init__(self, points: Tensor) -> None:
@@ -54,17 +59,23 @@ class DeformationGraph:
         steps, rows = self._index.query(points, 10, unit * _LONGEST_STEP)
         chosen = _choose_nodes(points, rows, unit * _NODE_SPACING)
         self.nodes = points[chosen]
-        paths = path_lengths(rows, steps, chosen, 2 * unit * _NODE_SPACING).T
+        paths = path_lengths(rows, steps, chosen, 2 * unit * _NODE_SPACING)
         paths = torch.minimum(paths, torch.cdist(points, self.nodes) + unit * _DETOUR)
         lengths, self._nearest = paths.topk(min(_ATTACHED, len(chosen)), largest=False)
         self._weights = (-0.5 * (lengths / (unit * _SPREAD)).square()).softmax(1)
-        self.edges, self.stiffness = self._link()
+        linked, stiffness = self._link()
+        order = narrow_order(linked | (stiffness > 0))
+        self.nodes, self._nearest = self.nodes[order], order.argsort()[self._nearest]
+        linked, stiffness = linked[order][:, order], stiffness[order][:, order]
+        ends = self.nodes[linked.nonzero()]
+        self.edges = Attachment(linked.nonzero(), ends.new_tensor([1, -1]).repeat(len(ends), 1), ends[:, 1:] - ends)
+        self.stiffness = stiffness[linked].clamp(min=_BRIDGE)
 
     def attach(self, points: Tensor) -> Attachment:
         """A point hangs on the nodes of the nearest point of the surface."""
         rows = self._index.query(points)[1][:, 0]
-        nodes = gather(self._nearest, rows)
-        return Attachment(nodes, gather(self._weights, rows), points[:, None] - gather(self.nodes, nodes))
+        nodes, weights = gather(self._nearest, rows), gather(self._weights, rows)
+        return Attachment(nodes, weights, (points[:, None] - gather(self.nodes, nodes)) * weights[..., None])
 
     def membership(self, nodes: Tensor, weights: Tensor) -> Tensor:
         """An attachment as a matrix ``(N, G)``."""
@@ -74,12 +85,12 @@ class DeformationGraph:
         return NodeMotions(pose[:3, :3].expand(len(self.nodes), 3, 3), self.nodes @ pose[:3, :3].T + pose[:3, 3])
 
     def _link(self) -> tuple[Tensor, Tensor]:
+        """Which nodes are linked ``(G, G)``, and how much surface they share."""
         members = self.membership(self._nearest, self._weights)
         stiffness = (2 * members.T @ members).clamp(max=1).fill_diagonal_(0)
         joined = stiffness > 2 * _BRIDGE
         bridges = spanning_tree(distances(self.nodes, self.nodes) * torch.where(joined, 1e-3, 1))
-        linked = joined | bridges | bridges.T
-        return linked.nonzero(), stiffness[linked].clamp(min=_BRIDGE)
+        return joined | bridges, stiffness
 
 
 def _choose_nodes(points: Tensor, rows: Tensor, spacing: float) -> Tensor:

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from malca._padding import gather
 from malca.geometry.transforms import motion_jacobian, rotation_from_vector
 from malca.nonrigid.graph import Attachment, DeformationGraph, NodeMotions
-from malca.ops.sparse import BlockRows, solve_least_squares
+from malca.ops.least_squares import BlockRows, solve_least_squares
 from malca.rigid.refinement import Surface
 
 _DAMPING, _TEAR = 2e-3, 1.5
@@ -28,30 +29,31 @@ def step(
     graph: DeformationGraph, motions: NodeMotions, pulls: Sequence[Pull], stiffness: float, tolerance: float
 ) -> NodeMotions:
     """Pulls that are off by more than ``tolerance`` fade, and so do edges that are stretched far."""
-    ends = gather(graph.nodes, graph.edges)
-    signs = ends.new_tensor([1, -1]).expand(len(ends), 2)
-    edges = Pull(Attachment(graph.edges, signs, ends[:, 1:] - ends), 0 * ends[:, 0], stiffness * graph.stiffness)
+    edges = Pull(graph.edges, graph.nodes.new_zeros(3), stiffness * graph.stiffness)
     equations = [_linearize(motions, edges, _TEAR, 0.5), *(_linearize(motions, pull, tolerance, 1) for pull in pulls)]
     turns, shifts = solve_least_squares(equations, len(graph.nodes), _DAMPING).split(3, 1)
     return NodeMotions(rotation_from_vector(turns) @ motions.rotations, motions.places + shifts)
 
 
 def _linearize(motions: NodeMotions, pull: Pull, tolerance: float, fading: float) -> BlockRows:
-    arms, gaps = motions.turned_arms(pull.attachment), pull.targets - motions.move(pull.attachment)
-    blocks = motion_jacobian(arms)
-    if pull.normals is not None:
-        blocks = (pull.normals[:, None, :, None] * blocks).sum(2, keepdim=True)
+    attachment, arms = pull.attachment, motions.turned_arms(pull.attachment)
+    gaps, shares = pull.targets - motions.move(attachment, arms), attachment.weights
+    if pull.normals is None:
+        blocks = motion_jacobian(arms, shares)
+    else:
+        normals = pull.normals[:, None]
+        blocks = torch.cat([torch.linalg.cross(arms, normals), shares[..., None] * normals], -1)[:, :, None]
         gaps = (pull.normals * gaps).sum(1, keepdim=True)
     roots = (pull.weights * (1 + gaps.square().sum(1) / tolerance**2) ** -fading).sqrt()[:, None]
-    return BlockRows(blocks * (roots * pull.attachment.weights)[..., None, None], pull.attachment.nodes, gaps * roots)
+    return BlockRows(blocks * roots[..., None, None], attachment.nodes, gaps * roots)
 
 
 def surface_pull(motions: NodeMotions, attachment: Attachment, normals: Tensor, target: Surface, radius: float) -> Pull:
     """Draws the attached points, with their ``normals``, onto the surface within ``radius`` of them."""
     nearest = target.tree.query(motions.move(attachment), 1, radius)[1][:, 0]
-    found = nearest >= 0
-    attachment, nearest = Attachment(*(part[found] for part in attachment)), nearest[found]
-    turned = (motions.blend_rotations(attachment) * normals[found, None]).sum(-1)
-    others = target.normals[nearest]
+    found = (nearest >= 0).nonzero()[:, 0]
+    attachment, nearest = Attachment(*(gather(part, found) for part in attachment)), gather(nearest, found)
+    turned = (motions.blend_rotations(attachment) @ gather(normals, found)[..., None])[..., 0]
+    others = gather(target.normals, nearest)
     weights = (turned * others).sum(1) ** 4
-    return Pull(attachment, target.points[nearest], weights, F.normalize(others, dim=1))
+    return Pull(attachment, gather(target.points, nearest), weights, F.normalize(others, dim=1))

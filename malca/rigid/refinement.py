@@ -95,6 +95,6 @@ def _anchor_terms(poses: Tensor, anchors: Anchors) -> tuple[Tensor, Tensor]:
     moved = transform(poses, anchors.source)
     offsets = anchors.target - moved
     weights = anchors.weights / (1 + _dot(offsets, offsets) / 4).square()
-    rows = motion_jacobian(moved)
+    rows = motion_jacobian(moved, torch.ones_like(weights))
     weighted = (rows * weights[..., None, None]).flatten(1, 2).mT
     return weighted @ rows.flatten(1, 2), weighted @ offsets.flatten(1)[..., None]

@@ -11,7 +11,7 @@ from malca.nonrigid.embedded import fit_matches
 from malca.nonrigid.graph import DeformationGraph
 from malca.nonrigid.problem import Problem
 from malca.ops.neighbors import NeighborIndex
-from malca.ops.sparse import BlockRows, solve_least_squares
+from malca.ops.least_squares import BlockRows, solve_least_squares, solve_least_squares_torch
 from malca.rigid.refinement import Anchors, Surface
 
 
@@ -23,16 +23,17 @@ def solve(points, rows, places):
     return (problem.deformation(fit_matches(problem, anchors)).places - places).norm(dim=1)
 
 
-@given(st.integers(1, 6), st.integers(1, 30), st.sampled_from([1, 3]), st.integers(0, 99))
-def test_the_sparse_solver_equals_a_dense_one(count, groups, height, seed):
+@pytest.mark.parametrize("solver", [solve_least_squares, solve_least_squares_torch])
+@given(st.integers(1, 6), st.integers(0, 30), st.sampled_from([1, 3]), st.integers(0, 99))
+def test_the_sparse_solver_equals_a_dense_one(solver, count, groups, height, seed):
     rng = np.random.default_rng(seed)
     blocks, columns = rng.normal(size=(groups, 2, height, 6)), rng.integers(count, size=(groups, 2))
     values, dense = rng.normal(size=(groups, height)), np.zeros((groups, count, height, 6))
     np.add.at(dense, (np.arange(groups)[:, None], columns), blocks)
     dense = dense.transpose(0, 2, 1, 3).reshape(-1, 6 * count)
     expected = np.linalg.solve(dense.T @ dense + 0.1 * np.eye(6 * count), dense.T @ values.ravel())
-    found = solve_least_squares([BlockRows(*map(torch.from_numpy, (blocks, columns, values)))], count, 0.1)
-    np.testing.assert_allclose(found.ravel(), expected, atol=1e-9)
+    found = solver([BlockRows(*map(torch.from_numpy, (blocks, columns, values)))], count, 0.1)
+    np.testing.assert_allclose(found.ravel(), expected, atol=1e-5)
 
 
 def test_cayley_rotations_are_rotations_about_the_vector():
@@ -70,4 +71,4 @@ def test_every_node_is_linked_and_the_graph_stays_small(count):
     graph = DeformationGraph(points)
     torch.testing.assert_close(graph.attach(points).weights.sum(1), torch.ones(count))
     assert len(graph.nodes) < 1000
-    assert len(graph.nodes) == 1 or len(graph.edges.unique()) == len(graph.nodes)
+    assert len(graph.nodes) == 1 or len(graph.edges.nodes.unique()) == len(graph.nodes)

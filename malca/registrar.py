@@ -17,6 +17,7 @@ from malca.matching.rematcher import LocalRematcher
 from malca.network import Network, NetworkOutput, PairBatch
 from malca.nn.scorer import Scorer
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
+from malca.nonrigid.embedded import ONTO_SURFACE, follow_surface
 from malca.nonrigid.evidence import WARP_EVIDENCE_SIZE
 from malca.nonrigid.match_filter import MatchFilter
 from malca.nonrigid.search import fit_once, likely, look_at, problem_of, search_warp
@@ -172,15 +173,16 @@ class MaLCARegistrar(nn.Module):
         return Outcome(pairing, pose, pairing.vote_of_confidence(pose), 0.0, matches)
 
     def _find_warp(self, pair_at: PairAt, guess: Guess, backend: str) -> Outcome:
-        pairing = look_at(pair_at, "best") if self.config.search else pair_at(1.0, "none")
+        search = self.config.search
+        pairing = look_at(pair_at, "best") if search else pair_at(1.0, "none")
         problem = problem_of(pairing, guess)
-        if self.config.search:
-            (matches, deformation), confidence = search_warp(
-                pairing, problem, self.rematcher, self.match_filter, self.verifier, guess
+        stages = pairing, problem, self.rematcher, self.match_filter
+        (matches, motions), confidence = search_warp(*stages, self.verifier, guess) if search else fit_once(*stages)
+        if backend == DEFAULT_BACKEND:
+            deformation = problem.deformation(
+                follow_surface(problem, matches, motions, ONTO_SURFACE) if search else motions
             )
         else:
-            (matches, deformation), confidence = fit_once(pairing, problem, self.rematcher, self.match_filter)
-        if backend != DEFAULT_BACKEND:
             deformation = backend_named(backend)(problem, matches)
         pose = weighted_svd(problem.source.points, deformation.places).matrix
         return Outcome(pairing, pose, confidence, 0.0, likely(matches), deformation)

@@ -31,6 +31,14 @@ def best_partners(source: Tensor, target: Tensor, row_bias: Tensor, column_bias:
     return best_column, best_row
 
 
+@torch.no_grad()
+def best_columns(source: Tensor, target: Tensor, column_bias: Tensor) -> Tensor:
+    """The first half of `best_partners`."""
+    return torch.cat(
+        [torch.addmm(column_bias, source[rows], target.T).max(1).indices for rows in _blocks(source, target)]
+    )
+
+
 def _blocks(source: Tensor, target: Tensor) -> Iterator[slice]:
     step = max(128, _BLOCK // max(1, len(target)))
     return (slice(start, start + step) for start in range(0, len(source), step))

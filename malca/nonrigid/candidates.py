@@ -6,7 +6,7 @@ from torch import Tensor
 
 from malca._padding import gather
 from malca.matching.rematcher import LocalRematcher
-from malca.nn.blockwise import best_partners
+from malca.nn.blockwise import best_columns
 from malca.nonrigid.match_filter import Candidates
 from malca.rigid.pairing import Pairing
 
@@ -26,11 +26,10 @@ def guided(pairing: Pairing, places: Tensor, rotations: Tensor, spread: float) -
     """Each source point's most similar feature near its place under a warp that turns it by ``rotations``."""
     own, other = (scan.level.normals * scan.level.facing[:, None] for scan in (pairing.source, pairing.target))
     normals = (rotations * own[:, None]).sum(-1), other
-    # A Gaussian prior on the distance is a dot product and two biases, so it joins the scores.
+    # A Gaussian prior on the distance is a dot product and a bias, so it joins the scores.
     ends = places / spread, pairing.target.level.points / spread
     source, target = (torch.cat(side, 1) for side in zip(pairing.vectors, ends, normals, strict=True))
-    biases = -ends[0].square().sum(1) / 2, -(ends[1].square().sum(1) + pairing.log_partitions[1]) / 2
-    partners = best_partners(source, target, *biases)[0]
+    partners = best_columns(source, target, -(ends[1].square().sum(1) + pairing.log_partitions[1]) / 2)
     distances, cosines = (ends[1][partners] - ends[0]).norm(dim=1), (normals[0] * normals[1][partners]).sum(1)
     history = torch.stack([0 * distances, 0 * distances + spread / 3 + 0.5, distances * spread / 3, 2 * cosines], 1)
     sources = (distances < 2.5).nonzero()[:, 0]

@@ -14,7 +14,8 @@ from malca.nonrigid.graph import DeformationGraph
 from malca.rigid.hypotheses import MatchSet
 
 CUES = 9
-_RELATIONS, _OWN_FEATURES, _AT_ONCE = 10, 4, 1600
+_RELATIONS, _OWN_FEATURES = 10, 4
+_HALVED_ABOVE, _MOST_VOTERS = 480, 1600
 
 
 class Candidates(NamedTuple):
@@ -37,17 +38,22 @@ class MatchFilter(nn.Module):
         nn.init.constant_(self.get_parameter("head.1.bias"), -3)  # until it is fitted, it keeps nothing
 
     def forward(self, candidates: Candidates, graph: DeformationGraph) -> Tensor:
-        """The log odds ``(K,)`` that each match is right. Many are judged in interleaved parts, in linear memory."""
-        parts, logits = -(-len(candidates.cues) // _AT_ONCE), candidates.cues.new_empty(len(candidates.cues))
+        """The log odds ``(K,)`` that each match is right.
+
+        Many are judged in interleaved parts, each of which stands for the whole: in half the time, and linear memory.
+        """
+        count = len(candidates.cues)
+        parts, logits = max(-(-count // _MOST_VOTERS), 2 * (count > _HALVED_ABOVE)), candidates.cues.new_empty(count)
         for part in range(parts):
-            logits[part::parts] = self._judge(candidates.take(slice(part, None, parts)), graph)
+            own = candidates.take(slice(part, None, parts))
+            logits[part::parts] = self._judge(own, graph, min(count, _MOST_VOTERS) / len(own.cues))
         return logits
 
-    def _judge(self, candidates: Candidates, graph: DeformationGraph) -> Tensor:
+    def _judge(self, candidates: Candidates, graph: DeformationGraph, votes_each: float) -> Tensor:
         relations, own = _relate(candidates, graph)
         states = self.embed(torch.cat([candidates.cues, own], 1))
         for layer in self.layers:
-            states = layer(states, relations)
+            states = layer(states, relations, votes_each)
         return self.head(states)[:, 0]
 
 
@@ -59,10 +65,11 @@ class _Layer(nn.Module):
         self.norm, self.votes = nn.LayerNorm(width), nn.Linear(width, 4 * _RELATIONS)
         self.mlp = nn.Sequential(nn.Linear(width + 8 * _RELATIONS, 2 * width), nn.SiLU(), nn.Linear(2 * width, width))
 
-    def forward(self, states: Tensor, relations: Tensor) -> Tensor:
+    def forward(self, states: Tensor, relations: Tensor, votes_each: float) -> Tensor:
         normed = self.norm(states)
-        votes = self.votes(normed).sigmoid().T
-        sums = (votes.unflatten(0, (_RELATIONS, -1)) @ relations.mT).flatten(0, 1).T
+        votes = self.votes(normed).sigmoid().T.unflatten(0, (_RELATIONS, -1))
+        own = votes * relations.diagonal(dim1=1, dim2=2)[:, None]
+        sums = torch.lerp(own, votes @ relations.mT, votes_each).flatten(0, 1).T
         return states + self.mlp(torch.cat([normed, sums.log1p() - 2, (sums + 1) / (sums.amax(0) + 1) - 0.5], 1))
 
 

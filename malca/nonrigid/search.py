@@ -15,7 +15,7 @@ from malca.nonrigid.embedded import FROM_AFAR, ONTO_SURFACE, SETTLE, fit_matches
 from malca.nonrigid.evidence import gather_warp_evidence
 from malca.nonrigid.graph import DeformationGraph, NodeMotions
 from malca.nonrigid.match_filter import Candidates
-from malca.nonrigid.problem import Deformation, Problem
+from malca.nonrigid.problem import Problem
 from malca.rigid.hypotheses import distinct_poses, propose_poses
 from malca.rigid.pairing import Pairing
 from malca.rigid.refinement import Anchors
@@ -25,16 +25,12 @@ from malca.rigid.viewpoint import ViewpointRule
 Judge = Callable[[Candidates, DeformationGraph], Tensor]
 
 _LEAST_CHANCE, _LIKELY = 0.1, 0.4  # for a match to be used, and to be reported
-_LOOKS = (1.0, 1.3, 0.82)
+_LOOKS = (1.0, 1.3)
 _SPREADS = (3.0, 1.5)
 _SEEDS, _POSES, _POSES_APART, _POSE_SPREAD = 200, 4, 12.0, 6.0
-_ENOUGH, _TIE_BREAK = 2.0, 4.0  # log odds
+_ENOUGH = (2.0, -1.0, -2.0, -2.0, -2.0)  # the log odds at which each proposal is the last; later ones seldom win
+_TIE_BREAK = 4.0
 _NEAR_GUESS, _CONTACT = 5.0, 1.2
-
-
-class Warp(NamedTuple):
-    anchors: Anchors
-    deformation: Deformation
 
 
 class Proposal(NamedTuple):
@@ -62,34 +58,33 @@ def likely(anchors: Anchors) -> Anchors:
     return Anchors(*(part[anchors.weights > _LIKELY] for part in anchors))
 
 
-def fit_once(pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judge: Judge) -> tuple[Warp, float]:
+def fit_once(pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judge: Judge) -> tuple[Proposal, float]:
     """The paper's steps. The confidence is uncalibrated: it passes 0.7 when a quarter of the source is matched."""
     anchors = weigh(rematched(pairing, rematcher), judge, problem.graph)
     votes = float(anchors.weights.sum())
     confidence = votes / (votes + 0.1 * len(pairing.source.level.points))
-    return Warp(anchors, problem.deformation(fit_matches(problem, anchors))), confidence
+    return Proposal(anchors, fit_matches(problem, anchors)), confidence
 
 
 def search_warp(
     pairing: Pairing, problem: Problem, rematcher: LocalRematcher, judge: Judge, verifier: Scorer, guess: Guess
-) -> tuple[Warp, float]:
-    """The best of the proposals, refined, and the chance that it is right. An easy pair stops at the first."""
+) -> tuple[Proposal, float]:
+    """The best of the proposals, and the chance that it is right. An easy pair stops at the first."""
 
     def verify(proposal: Proposal) -> float:
         return float(verifier(gather_warp_evidence(pairing, problem, *proposal)))
 
     scored = []
-    for proposal in propose_warps(pairing, problem, rematcher, judge):
+    for proposal, enough in zip(propose_warps(pairing, problem, rematcher, judge), _ENOUGH, strict=False):
         scored.append((verify(proposal), proposal))
-        if scored[-1][0] > _ENOUGH:
+        logit, best = max(scored, key=lambda entry: entry[0])
+        if logit > enough:
             break
-    logit, best = max(scored, key=lambda entry: entry[0])
     if near := _propose_from_guess(pairing, problem, judge):
         own = verify(near)
         if own + guess.belief + _TIE_BREAK * _fits_as_well(problem, near.motions, best.motions) > logit:
             logit, best = own, near
-    motions = follow_surface(problem, *best, ONTO_SURFACE)
-    return Warp(best.anchors, problem.deformation(motions)), 1 / (1 + math.exp(-logit))
+    return best, 1 / (1 + math.exp(-logit))
 
 
 def _propose_from_guess(pairing: Pairing, problem: Problem, judge: Judge) -> Proposal | None:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.linalg import solveh_banded
 from torch import Tensor
 
 from malca.ops.jit import as_array, kernel
@@ -29,13 +28,17 @@ def solve_least_squares(equations: Sequence[BlockRows], count: int, damping: flo
     like = equations[0].values
     if not like.is_cpu:
         return solve_least_squares_torch(equations, count, damping)
-    columns = [as_array(part.columns, torch.long) for part in equations]
-    band, moment = np.zeros((count * BLOCK, BLOCK * (1 + max(map(_reach, columns))))), np.zeros(count * BLOCK)
-    band[:, 0] = damping
+    columns, reach = [as_array(part.columns, torch.long) for part in equations], np.ones(count, np.int64)
+    for own in columns:
+        _extend_reach(own, reach)
+    band, unknowns = np.zeros((count, BLOCK, BLOCK * reach.max())), np.zeros(count * BLOCK)
+    band[:, :, :BLOCK] = damping * np.eye(BLOCK)
     for (blocks, _, values), own in zip(equations, columns, strict=True):
-        _accumulate(as_array(blocks), own, as_array(values), band, moment)
-    solution = solveh_banded(band.T, moment, overwrite_ab=True, lower=True, check_finite=False)
-    return torch.from_numpy(solution).view(count, BLOCK).to(like)
+        _accumulate(as_array(blocks), own, as_array(values), band, unknowns)
+    # LAPACK's banded solver would wake SciPy's BLAS threads, which then spin against torch's and slow all that follows.
+    _factor(band, reach)
+    _substitute(band, reach, unknowns)
+    return torch.from_numpy(unknowns).view(count, BLOCK).to(like)
 
 
 def solve_least_squares_torch(equations: Sequence[BlockRows], count: int, damping: float) -> Tensor:
@@ -51,35 +54,74 @@ def solve_least_squares_torch(equations: Sequence[BlockRows], count: int, dampin
 
 
 @kernel
-def _reach(columns: np.ndarray) -> int:
-    reach = 0
+def _extend_reach(columns: np.ndarray, reach: np.ndarray) -> None:
+    """``reach[g]`` counts the blocks from g on that g is coupled with, in the normal matrix or in its factor."""
     for k in range(len(columns)):
         for a in range(columns.shape[1]):
-            for b in range(a):
-                reach = max(reach, abs(columns[k, a] - columns[k, b]))
-    return reach
+            for b in range(columns.shape[1]):
+                reach[columns[k, a]] = max(reach[columns[k, a]], columns[k, b] - columns[k, a] + 1)
+    for g in range(1, len(reach)):
+        reach[g] = max(reach[g], reach[g - 1] - 1)
 
 
 @kernel
 def _accumulate(
     blocks: np.ndarray, columns: np.ndarray, values: np.ndarray, band: np.ndarray, moment: np.ndarray
 ) -> None:
-    """``band[j, d]`` is the normal matrix's entry ``(j + d, j)``."""
+    """``band[g, u, i]`` is the normal matrix's entry in row ``BLOCK * g + u`` and column ``BLOCK * g + i``."""
     groups, width, height, _ = blocks.shape
     for k in range(groups):
         for a in range(width):
-            for u in range(BLOCK):
-                j = BLOCK * columns[k, a] + u
-                for r in range(height):
-                    own = np.float64(blocks[k, a, r, u])
-                    if own == 0:
-                        continue
-                    moment[np.uint64(j)] += own * values[k, r]
-                    for b in range(width):
-                        offset = BLOCK * columns[k, b] - j
-                        if offset >= 0:
+            g = np.uint64(columns[k, a])
+            for r in range(height):
+                for u in range(BLOCK):
+                    moment[BLOCK * columns[k, a] + u] += np.float64(blocks[k, a, r, u]) * values[k, r]
+            for b in range(width):
+                if columns[k, b] >= columns[k, a]:
+                    start = np.uint64(BLOCK * (columns[k, b] - columns[k, a]))
+                    for r in range(height):
+                        o = blocks[k, b, r]
+                        other = o[0], o[1], o[2], o[3], o[4], o[5]
+                        for u in range(BLOCK):
+                            own = np.float64(blocks[k, a, r, u])
                             for v in range(BLOCK):
-                                band[np.uint64(j), np.uint64(offset + v)] += own * blocks[k, b, r, v]
-                        else:
-                            for v in range(-offset, BLOCK):
-                                band[np.uint64(j), np.uint64(offset + v)] += own * blocks[k, b, r, v]
+                                band[g, u, start + np.uint64(v)] += own * other[v]
+
+
+@kernel
+def _factor(band: np.ndarray, reach: np.ndarray) -> None:
+    """Cholesky's upper factor, in place. The six rows of a block update each later row in one pass."""
+    for g in range(len(band)):
+        rows, stop = band[g], BLOCK * reach[g]
+        for u in range(BLOCK):
+            row = rows[u, :stop]
+            for v in range(u):
+                above, share = rows[v, :stop], rows[v, u]
+                for i in range(stop):
+                    row[i] -= share * above[i]
+            scale = 1 / np.sqrt(row[u])
+            for i in range(stop):
+                row[i] *= scale
+        for later in range(1, reach[g]):
+            at = BLOCK * later
+            r0, r1, r2, r3, r4, r5 = rows[0, at:], rows[1, at:], rows[2, at:], rows[3, at:], rows[4, at:], rows[5, at:]
+            for u in range(BLOCK):
+                row, s0, s1, s2, s3, s4, s5 = band[g + later, u], r0[u], r1[u], r2[u], r3[u], r4[u], r5[u]
+                for i in range(stop - at):
+                    row[i] -= s0 * r0[i] + s1 * r1[i] + s2 * r2[i] + s3 * r3[i] + s4 * r4[i] + s5 * r5[i]
+
+
+@kernel
+def _substitute(band: np.ndarray, reach: np.ndarray, x: np.ndarray) -> None:
+    for j in range(len(x)):
+        g, u = divmod(j, BLOCK)
+        row, rest = band[g, u, u : BLOCK * reach[g]], x[j:]
+        rest[0] = solved = rest[0] / row[0]
+        for i in range(1, len(row)):
+            rest[i] -= solved * row[i]
+    for j in range(len(x) - 1, -1, -1):
+        g, u = divmod(j, BLOCK)
+        row, rest, known = band[g, u, u : BLOCK * reach[g]], x[j:], 0.0
+        for i in range(1, len(row)):
+            known += row[i] * rest[i]
+        rest[0] = (rest[0] - known) / row[0]

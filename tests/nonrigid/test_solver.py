@@ -10,8 +10,8 @@ from malca.geometry.transforms import rotation_from_vector
 from malca.nonrigid.embedded import fit_matches
 from malca.nonrigid.graph import DeformationGraph
 from malca.nonrigid.problem import Problem
-from malca.ops.neighbors import NeighborIndex
 from malca.ops.least_squares import BlockRows, solve_least_squares, solve_least_squares_torch
+from malca.ops.neighbors import NeighborIndex
 from malca.rigid.refinement import Anchors, Surface
 
 

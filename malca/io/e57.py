@@ -33,6 +33,11 @@ _E57_NAMES = {
 }
 _OUR_NAMES = {e57_name: name for name, e57_name in _E57_NAMES.items()}
 _NAMESPACES = {"nor": "http://www.libe57.org/E57_NOR_surface_normals.txt", "malca": "urn:malca:fields"}
+_DESCRIPTIONS = (
+    "name", "description", "acquisitionStart", "acquisitionEnd", "sensorVendor", "sensorModel", "sensorSerialNumber",
+    "sensorHardwareVersion", "sensorSoftwareVersion", "sensorFirmwareVersion",
+    "temperature", "relativeHumidity", "atmosphericPressure",
+)  # fmt: skip
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
 
 
@@ -46,6 +51,7 @@ def read(path: Path) -> PointCloud:
         scans = [_read_scan(file, file.get_header(index)) for index in range(file.scan_count)]
         has_images = file.root.isDefined("images2D") and len(file.root["images2D"]) > 0
         has_crs = file.root.isDefined("coordinateMetadata") and file.root["coordinateMetadata"].value()
+        described = [name for name in _DESCRIPTIONS if any(scan.isDefined(name) for scan in file.data3d)]
     if not scans:
         raise ValueError("holds no scans")
     cloud = scans[0] if len(scans) == 1 else _merged(scans)
@@ -53,6 +59,8 @@ def read(path: Path) -> PointCloud:
         cloud.metadata.setdefault("extras", {})["e57_images"] = "the E57 file's photographs"
     if has_crs:
         cloud.metadata.setdefault("extras", {})["e57_crs"] = "the coordinate system"
+    if described:
+        cloud.metadata.setdefault("extras", {})["e57_descriptions"] = f"the E57 scans' {', '.join(described)}"
     return cloud
 
 

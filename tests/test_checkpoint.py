@@ -10,6 +10,8 @@ from safetensors.torch import load_file
 import malca
 from malca import Config, MaLCARegistrar
 from malca.config import PRESETS
+from malca.nonrigid.graph import DeformationGraph
+from malca.nonrigid.match_filter import Candidates
 
 STORED = Path(__file__).parent / "stored"
 
@@ -35,6 +37,15 @@ def test_format_1_opens_whole_and_computes_what_it_did():
     torch.testing.assert_close(
         registrar.network.interact([encoding], [encoding])[0][0], expected["features"], atol=1e-3, rtol=1e-3
     )
+
+
+def test_a_nonrigid_format_1_opens_whole_and_filters_as_it_did():
+    folder = STORED / "format-1-nonrigid"
+    registrar, expected = MaLCARegistrar.from_pretrained(folder), load_file(folder / "expected.safetensors")
+    torch.testing.assert_close(registrar.state_dict(), load_file(folder / "model.safetensors"), check_dtype=False)
+    candidates = Candidates(*(expected[name] for name in Candidates._fields))
+    logits = registrar.match_filter(candidates, DeformationGraph(candidates.source[:, :3]))
+    torch.testing.assert_close(logits, expected["logits"], atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -6,6 +6,8 @@ from torch import Tensor
 from malca._padding import mask_or_all, take_rows, zero_padding
 from malca._shapes import Shapes
 
+_BLOCK = 1 << 21
+
 
 @torch.no_grad()
 def fused_neighbor_matching(
@@ -32,16 +34,35 @@ def fused_neighbor_matching(
     shapes.check("target_features", target_features, "B M C")
     shapes.mask("source_mask", source_mask, "B N")
     shapes.mask("target_mask", target_mask, "B M")
-    real = mask_or_all(source_mask, source_features)[:, :, None] & mask_or_all(target_mask, target_features)[:, None]
-    if not real.numel():
-        return real
+    masks = mask_or_all(source_mask, source_features), mask_or_all(target_mask, target_features)
+    matched = masks[0].new_zeros(*masks[0].shape, masks[1].shape[1])
+    if not matched.numel():
+        return matched
     dtype = torch.promote_types(source_features.dtype, torch.float32)
-    distances = torch.cdist(
-        zero_padding(source_features, source_mask).to(dtype), zero_padding(target_features, target_mask).to(dtype)
+    source, target = (
+        zero_padding(*side).to(dtype) for side in ((source_features, source_mask), (target_features, target_mask))
     )
-    rows, columns, kept = fused_candidates(distances.masked_fill(~real, torch.inf), k)
-    votes = torch.zeros_like(distances).flatten(1).scatter_add_(1, rows * real.shape[2] + columns, kept.to(dtype))
-    return (votes.view_as(real) > 0) & real
+    rows, columns, kept = _fuse(_nearest(source, target, target_mask, k), _nearest(target, source, source_mask, k))
+    kept &= masks[0].gather(1, rows) & masks[1].gather(1, columns)
+    matched[kept.nonzero()[:, 0], rows[kept], columns[kept]] = True
+    return matched
+
+
+def _nearest(own: Tensor, other: Tensor, other_mask: Tensor | None, k: int) -> Tensor:
+    """In blocks that stay in cache."""
+    found = []
+    for block in own.split(max(64, _BLOCK // other.shape[:2].numel()), 1):
+        distances = torch.cdist(block, other)
+        found.append(
+            _smallest(distances if other_mask is None else distances.masked_fill_(~other_mask[:, None], torch.inf), k)
+        )
+    return torch.cat(found, 1)
+
+
+def _smallest(distances: Tensor, k: int) -> Tensor:
+    if k < 1:
+        raise ValueError(f"k must be at least 1, got {k}")
+    return distances.topk(min(k, distances.shape[2]), largest=False).indices
 
 
 def fused_candidates(distances: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -49,12 +70,13 @@ def fused_candidates(distances: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]
 
     Returns rows, columns and that flag, each ``(B, N + M)``. A mutual match is flagged once.
     """
-    if k < 1:
-        raise ValueError(f"k must be at least 1, got {k}")
-    batch, height, width = distances.shape
-    by_row = distances.topk(min(k, width), 2, largest=False).indices
-    by_column = distances.mT.topk(min(k, height), 2, largest=False).indices
-    rows, columns = (torch.arange(size, device=distances.device).expand(batch, -1) for size in (height, width))
+    return _fuse(_smallest(distances, k), _smallest(distances.mT, k))
+
+
+def _fuse(by_row: Tensor, by_column: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    rows, columns = (
+        torch.arange(side.shape[1], device=side.device).expand(len(side), -1) for side in (by_row, by_column)
+    )
     row_ranks = take_rows(by_column, by_row[..., 0]) == rows[..., None]
     column_ranks = take_rows(by_row, by_column[..., 0]) == columns[..., None]
     kept = torch.cat([row_ranks.any(-1), column_ranks[..., 1:].any(-1)], 1)

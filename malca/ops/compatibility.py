@@ -7,10 +7,11 @@ import torch
 from numba.extending import intrinsic
 from torch import Tensor
 
-from malca.ops.jit import as_array, kernel
+from malca.ops.jit import as_array, kernel, untraced
 from malca.ops.threads import run_split
 
 
+@untraced
 def second_order_counts(
     source: Tensor,
     target: Tensor,

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from malca.ops.jit import as_array, kernel
+from malca.ops.jit import as_array, kernel, untraced
 from malca.ops.threads import run_split
 
 EDGE_CHANNELS = 12
@@ -12,6 +12,7 @@ _LONGEST = 2.0
 _SIDE_GAIN, _AGREEMENT_GAIN = 12.0, 4.0
 
 
+@untraced
 def describe_edges(centers: Tensor, supports: Tensor, rows: Tensor, radius: float) -> tuple[Tensor, Tensor, Tensor]:
     """Describe the edges from ``centers`` ``(N, 7)`` to ``supports[rows]``, with ``rows`` ``(N, K)``.
 

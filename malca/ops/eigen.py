@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from malca.ops.jit import as_array, kernel
+from malca.ops.jit import as_array, kernel, untraced
 from malca.ops.threads import run_split
 
 
+@untraced
 def symmetric_eigen(matrices: Tensor) -> tuple[Tensor, Tensor]:
     """``torch.linalg.eigh`` for ``(N, 3, 3)``, without gradients: rising values, and vectors in columns."""
     if not matrices.is_cpu:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from malca.ops.jit import as_array, kernel
+from malca.ops.jit import as_array, kernel, untraced
 
 BLOCK = 6
 
@@ -20,6 +20,7 @@ class BlockRows(NamedTuple):
     values: Tensor  # (K, R)
 
 
+@untraced
 def solve_least_squares(equations: Sequence[BlockRows], count: int, damping: float) -> Tensor:
     """The unknowns ``(count, BLOCK)`` that minimise the squared errors, with ``damping``.
 

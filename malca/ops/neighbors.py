@@ -9,7 +9,7 @@ from torch import Tensor
 
 from malca.ops.accelerators import nearest_pykeops
 from malca.ops.backends import backend_for
-from malca.ops.jit import as_array, kernel
+from malca.ops.jit import as_array, kernel, untraced
 from malca.ops.threads import run_split
 
 _LEAF_SIZE = 24
@@ -19,11 +19,13 @@ _TORCH_BLOCK = 1 << 24
 class NeighborIndex:
     """Exact search among finite float32 ``points`` ``(N, 3)``: a k-d tree on the CPU, all distances elsewhere."""
 
+    @untraced
     def __init__(self, points: Tensor) -> None:
         self.points = points.detach().float()
         self._backend = backend_for("neighbors", points.device).name
         self._tree = _build_tree(as_array(points)) if self._backend == "numba" else None
 
+    @untraced
     def query(self, queries: Tensor, k: int = 1, radius: float = math.inf) -> tuple[Tensor, Tensor]:
         """Distances and rows ``(..., k)`` for ``queries`` ``(..., 3)``, nearest first.
 
@@ -125,14 +127,26 @@ def _box_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> np.f
 
 
 @kernel
+def _candidate(columns: np.ndarray, rows: np.ndarray, i: int, x: float, y: float, z: float) -> np.int64:
+    """The squared distance's bits above the row, so that one integer comparison orders both. NaN sorts last."""
+    dx, dy, dz = columns[0, i] - x, columns[1, i] - y, columns[2, i] - z
+    squared = np.float32(dx * dx + dy * dy + dz * dz)
+    return (np.int64(squared.view(np.int32)) & 0x7FFFFFFF) << 32 | rows[i]
+
+
+@kernel
+def _squared_distance(candidate: np.int64) -> np.float32:
+    return np.int32(candidate >> 32).view(np.float32)
+
+
+@kernel
 def _search(
     start: int, stop: int, columns: np.ndarray, rows: np.ndarray, nodes: np.ndarray, boxes: np.ndarray, depth: int,
     queries: np.ndarray, radius: float, distances: np.ndarray, found: np.ndarray,
 ) -> None:  # fmt: skip
     k = distances.shape[1]
     pending, gaps = np.empty(depth + 2, np.uint32), np.empty(depth + 2, np.float32)
-    # A candidate is its squared distance's bits above its row, so that one integer comparison orders both, and a
-    # sorted insertion is a branch-free pass of min and max.
+    # A sorted insertion is a branch-free pass of min and max.
     best, merged = np.empty(k + 1, np.int64), np.empty(k + 1, np.int64)
     best[0] = merged[0] = -1
     for query in range(start, stop):
@@ -154,17 +168,22 @@ def _search(
                 top += gaps[top] < limit
             if not gap < limit:
                 continue
-            for i in range(np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])):
-                dx, dy, dz = columns[0, i] - x, columns[1, i] - y, columns[2, i] - z
-                squared = np.float32(dx * dx + dy * dy + dz * dz)
-                if squared < limit:
-                    key = (np.int64(squared.view(np.int32)) << 32) | rows[i]
-                    for slot in range(k):
-                        merged[slot + 1] = min(best[slot + 1], max(best[slot], key))
-                    for slot in range(k):
-                        best[slot + 1] = merged[slot + 1]
-                    limit = np.int32(best[k] >> 32).view(np.float32)
+            first, last = np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])
+            if k == 1:
+                nearest = best[1]
+                for i in range(first, last):
+                    nearest = min(nearest, _candidate(columns, rows, i, x, y, z))
+                best[1] = nearest
+            else:
+                for i in range(first, last):
+                    key = _candidate(columns, rows, i, x, y, z)
+                    if key < best[k]:
+                        for slot in range(k):
+                            merged[slot + 1] = min(best[slot + 1], max(best[slot], key))
+                        for slot in range(k):
+                            best[slot + 1] = merged[slot + 1]
+            limit = _squared_distance(best[k])
         for slot in range(k):
             key = best[slot + 1]
-            distances[query, slot] = np.sqrt(np.int32(key >> 32).view(np.float32)) if key < empty else np.inf
+            distances[query, slot] = np.sqrt(_squared_distance(key)) if key < empty else np.inf
             found[query, slot] = key & 0xFFFFFFFF if key < empty else -1

@@ -9,12 +9,13 @@ from torch import Tensor
 from malca.ops import scan_kernels
 from malca.ops.accelerators import scan_mamba_ssm
 from malca.ops.backends import backend_for
-from malca.ops.jit import as_array
+from malca.ops.jit import as_array, untraced
 from malca.ops.threads import run_split
 
 _TORCH_CHUNK = 256
 
 
+@untraced
 def selective_scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
     """Run ``h[t] = exp(delta[t] A) h[t-1] + delta[t] u[t] B[t]`` and return ``y[t] = h[t] . C[t]``.
 

@@ -5,10 +5,11 @@ import torch
 from torch import Tensor
 
 from malca.ops.eigen import jacobi_eigen
-from malca.ops.jit import as_array, kernel
+from malca.ops.jit import as_array, kernel, untraced
 from malca.ops.threads import run_split
 
 
+@untraced
 def proper_svd(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """``U, S, V`` of finite ``(N, 3, 3)``, without gradients. The last of ``S`` takes the determinant's sign."""
     # The kernel squares the matrix, which only float32 input can afford.

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from malca.ops.jit import as_array, exact_kernel
+from malca.ops.jit import as_array, exact_kernel, untraced
 
 
+@untraced
 def voxel_pool(points: Tensor, size: float, origin: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Pool finite ``points`` ``(N, 3)`` in cubes of side ``size``, one of which has its corner at ``origin``.
 

@@ -1,6 +1,7 @@
 """mamba-ssm and PyKeOps run here for real: the first through its reference scan, the second on its CPU engine."""
 
 import importlib
+import subprocess
 import sys
 from types import ModuleType
 from unittest.mock import MagicMock
@@ -11,7 +12,7 @@ import torch
 from helpers import misplacement, need
 from scipy.spatial import KDTree
 
-from malca import MaLCARegistrar, MCALayer, set_backend
+from malca import MCALayer, set_backend
 from malca.cli import main
 from malca.nn.mamba import Mamba
 from malca.ops import backends
@@ -109,10 +110,12 @@ def test_a_layer_works_under_autocast_and_compile(device):
         torch.testing.assert_close(layer(*inputs)[0].float().cpu(), expected, atol=0.05, rtol=0.05)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize(("model", "pair"), [("rigid", "room"), ("nonrigid", "body")])
-def test_a_gpu_registers_as_the_cpu_does(model, pair, request):
-    source, target, _ = request.getfixturevalue(pair)
-    registrar = MaLCARegistrar.from_pretrained(model)
-    expected = registrar.register(source, target).warp(source)
-    assert np.linalg.norm(registrar.to(CUDA).register(source, target).warp(source) - expected, axis=1).mean() < 0.01
+def test_compiling_works_before_any_kernel_is_loaded():
+    program = """
+import torch, malca
+encoder, features, points = malca.BiMambaEncoder(8), torch.rand(1, 9, 8), torch.rand(1, 9, 3)
+def work():
+    return encoder(features, points), malca.weighted_svd(points, points.flip(1)).rotation
+torch.testing.assert_close(torch.compile(work, backend="eager")(), work())
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,37 @@
+"""What runs on the stand-in device, in a process of its own."""
+
+from dataclasses import replace
+
+import torch
+from stand_in_device import StandIn
+
+from malca import Config, MaLCARegistrar
+from malca.simulation import simulate_body_survey
+from malca.training import Recipe
+from malca.training.examples import BatchStream
+from malca.training.loop import _Objective
+
+
+def register(model, source, target):
+    """The moved source, and the shapes of the tensors that went to the host."""
+    with StandIn() as stand_in:
+        result = MaLCARegistrar.from_pretrained(model).to(stand_in.device).register(source, target)
+    return result.warp(source), stand_in.fetched
+
+
+def gradients(preset):
+    """Of one training step, on the CPU and on the device."""
+    config, found = replace(Config.preset(preset), points=200), []
+    network, recipe = MaLCARegistrar.from_config(config).network, Recipe.of(config, 1, pairs=1)
+    batch = BatchStream([(simulate_body_survey, 1)], network.backbone, config.points, recipe)[0]
+    with StandIn() as stand_in:
+        for device in ("cpu", stand_in.device):
+            network.zero_grad()
+            _Objective(network.to(device), recipe)(*batch, 0, True)[:2].sum().backward()
+            found.append(network.context_head.weight.grad.numpy(force=True))
+    return found
+
+
+def mix_devices():
+    with StandIn() as stand_in:
+        torch.ones(2, device=stand_in.device) + torch.ones(2)

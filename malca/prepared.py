@@ -64,7 +64,8 @@ class PreparedScan:
             if (twin.viewpoint is None, twin.viewpoint_is_exact) == (viewpoint is None, exact):
                 return twin
         (encoding,) = network.encode([seen_from(pyramid, viewpoint)])
-        return Scan(frame, points, encoding, encoding.pyramid[network.level], viewpoint, exact)
+        level = encoding.pyramid[network.level]
+        return Scan(frame, points, encoding, level, viewpoint, exact, None if rule == "best" else finder)
 
     def _build(self, network: Network, voxel_size: float) -> tuple[Tensor, Frame, Pyramid]:
         points, frame = normalize(self.points, voxel_size, network.device)

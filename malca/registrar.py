@@ -21,6 +21,7 @@ from malca.nonrigid.embedded import ONTO_SURFACE, follow_surface
 from malca.nonrigid.evidence import WARP_EVIDENCE_SIZE
 from malca.nonrigid.match_filter import MatchFilter
 from malca.nonrigid.search import fit_once, likely, look_at, problem_of, search_warp
+from malca.ops.memory import prime_allocator
 from malca.ops.threads import guard_forks, side_by_side
 from malca.prepared import PreparedScan, prepare_cloud, prepare_pair
 from malca.report import Outcome, report, report_unlike_sizes
@@ -51,6 +52,7 @@ class MaLCARegistrar(nn.Module):
     def __init__(self, *, _config: Config | None = None) -> None:
         super().__init__()
         guard_forks()
+        prime_allocator()
         config, state = (_config, None) if _config else read_checkpoint("rigid")
         self.config = config
         # Weights about to be overwritten should not use up the caller's random numbers.
@@ -166,7 +168,7 @@ class MaLCARegistrar(nn.Module):
         if self.config.search:
             pairing, pose, confidence, rival = search_pose(pair_at, self.verifier, guesses)
             matches = rematch(pairing, self.rematcher, pose, pairing.source.frame.voxel_size / voxel_size)
-            return Outcome(pairing, refine(pairing, pose, matches, self.viewpoint_finder), confidence, rival, matches)
+            return Outcome(pairing, refine(pairing, pose, matches), confidence, rival, matches)
         pairing = pair_at(1.0, "none")
         matches = rematch(pairing, self.rematcher, None)
         pose = weighted_svd(*matches).matrix

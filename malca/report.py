@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch.nn.functional as F
 from torch import Tensor
 
 from malca.frame import Frame, pose_to_caller
+from malca.geometry.normals import turn_normals
 from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import rotate, transform
 from malca.nonrigid.problem import Deformation
@@ -43,8 +43,7 @@ def report(outcome: Outcome, voxel_size: float, dropped: tuple[int, int], size_r
     if deformation is None:
         moved, field = Surface(NeighborIndex(transform(pose, points)), rotate(pose, normals)), None
     else:
-        turned = F.normalize((deformation.jacobians * normals[:, None]).sum(-1), dim=1) * normals.norm(dim=1)[:, None]
-        moved = Surface(NeighborIndex(deformation.places), turned)
+        moved = Surface(NeighborIndex(deformation.places), turn_normals(deformation.jacobians, normals))
         field = warp_field(points, deformation, source.frame, target.frame)
     fit = measure_fit(moved, target.surface)
     return Registration(

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from malca._padding import gather
 from malca.frame import Frame
+from malca.geometry.normals import turn_normals
 from malca.inputs import as_points
 from malca.io import atomic_write
 from malca.ops.neighbors import NeighborIndex
@@ -60,10 +61,7 @@ class WarpField:
             rows = slice(start, start + _CHUNK)
             moved[rows], jacobians = self._blend(torch.from_numpy(points[rows].astype(float)))
             if normals is not None and turned is not None:
-                own, columns = torch.from_numpy(normals[rows].astype(float)), jacobians.mT
-                cofactors = torch.linalg.cross(columns.roll(-1, 1), columns.roll(-2, 1))
-                direction = torch.nn.functional.normalize((cofactors * own[..., None]).sum(1), dim=1)
-                turned[rows] = direction * own.norm(dim=1, keepdim=True)
+                turned[rows] = turn_normals(jacobians, torch.from_numpy(normals[rows].astype(float)))
         return moved, turned
 
     def save(self, path: str | PathLike[str]) -> None:

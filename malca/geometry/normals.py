@@ -1,6 +1,7 @@
 """Normals of arbitrary sign, whose length (0 to 1) tells how well a plane fits."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from malca._padding import gather
@@ -22,6 +23,12 @@ def pool_normals(normals: Tensor, labels: Tensor, count: int) -> Tensor:
     sums = outer.new_zeros(count, 9).index_add(0, labels.long(), outer)
     spread, axes = symmetric_eigen((sums / torch.bincount(labels, minlength=count)[:, None]).view(-1, 3, 3))
     return axes[..., 2] * spread[:, 2:].clamp(min=0).sqrt()
+
+
+def turn_normals(jacobians: Tensor, normals: Tensor) -> Tensor:
+    """The ``normals`` ``(N, 3)`` of a surface after the linear maps ``(N, 3, 3)``, as long as before."""
+    cofactors = torch.linalg.cross(jacobians.mT.roll(-1, 1), jacobians.mT.roll(-2, 1))
+    return F.normalize((cofactors * normals[..., None]).sum(1), dim=1) * normals.norm(dim=1, keepdim=True)
 
 
 def facing(points: Tensor, normals: Tensor, viewpoint: Tensor | None) -> Tensor:

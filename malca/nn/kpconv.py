@@ -3,6 +3,7 @@
 A kernel turns the edges of a neighbourhood into influences once; every convolution on that neighbourhood shares them.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from malca._padding import gather
 from malca.geometry.pyramid import Level
-from malca.geometry.transforms import cross_matrix, sphere_points
+from malca.geometry.transforms import sphere_points
 from malca.ops.edges import EDGE_CHANNELS, describe_edges
 
 _RADIUS = 2.5  # of a convolution, in voxels
@@ -22,7 +23,7 @@ class Influence(NamedTuple):
 
     rows: Tensor  # (N, K)
     weights: Tensor  # (N, P, K)
-    turn: Tensor | None = None  # (N, 3, 3), a cross product with the normal; if given, the last 3 weights are a vector
+    normals: Tensor | None = None  # (N, 3); if given, the last 3 weights are a vector
 
 
 class RigidKernel(nn.Module):
@@ -68,22 +69,27 @@ class InvariantKernel(nn.Module):
 
     def forward(self, centers: Level, supports: Level, rows: Tensor, voxel: float) -> Influence:
         hidden, offsets, inward = self._edges(centers.ends, supports.ends, rows, voxel)
-        scalars, radial = (self.influence(hidden) / rows.shape[1]).split([self.size, 1], -1)
-        weights = torch.cat([scalars, radial * (2 * offsets).to(radial.dtype)], -1)
-        return Influence(rows, weights.mT.contiguous(), cross_matrix(inward).to(weights.dtype))
+        scalars, radial = _map_channels(self.influence, hidden, 1 / rows.shape[1]).split([self.size, 1])
+        weights = torch.cat([scalars, radial * (2 * offsets).to(radial.dtype).permute(2, 0, 1)])
+        return Influence(rows.long(), weights.transpose(0, 1), inward.to(weights.dtype))
 
     def summarize(self, level: Level) -> Tensor:
         """The mean description of each point's edges: the input of a network."""
-        ends = level.ends
+        ends, count = level.ends, level.neighbors.shape[1]
         # In blocks that stay in cache; the first level has the most edges by far.
         blocks = zip(ends.split(_SUMMARY_BLOCK), level.neighbors.split(_SUMMARY_BLOCK), strict=True)
-        return (
-            torch.cat([self._edges(own, ends, rows, 1.0)[0].sum(1) for own, rows in blocks]) / level.neighbors.shape[1]
-        )
+        shares = ends.new_full((count,), 1 / count)
+        return torch.cat([(self._edges(own, ends, rows, 1.0)[0] @ shares).T for own, rows in blocks])
 
     def _edges(self, centers: Tensor, supports: Tensor, rows: Tensor, voxel: float) -> tuple[Tensor, Tensor, Tensor]:
         invariants, offsets, inward = describe_edges(centers, supports, rows, 2 * voxel)
-        return self.hidden(invariants.flatten(0, 1)).relu_().unflatten(0, rows.shape), offsets, inward
+        return _map_channels(self.hidden, invariants.permute(2, 0, 1)).relu_(), offsets, inward
+
+
+def _map_channels(linear: nn.Linear, values: Tensor, gain: float = 1.0) -> Tensor:
+    """For ``values`` ``(C, N, K)``: with so few channels, torch is several times faster when they come first."""
+    mapped = torch.addmm(linear.bias[:, None], linear.weight, values.flatten(1), beta=gain, alpha=gain)
+    return mapped.unflatten(1, values.shape[1:])
 
 
 Kernel = RigidKernel | InvariantKernel
@@ -100,9 +106,13 @@ class KPConv(nn.Module):
 
     def forward(self, features: Tensor, influence: Influence) -> Tensor:
         pooled = influence.weights @ gather(features, influence.rows.long())
-        if self.mix_vectors is not None and influence.turn is not None:
-            scalars, vectors = pooled.split([pooled.shape[1] - 3, 3], 1)
-            a, b = (4 * self.mix_vectors(vectors)).chunk(2, -1)
-            turned = influence.turn @ b
-            pooled = torch.cat([scalars, (a * b).sum(1, keepdim=True), (a * turned).sum(1, keepdim=True)], 1)
-        return self.project(pooled.flatten(1))
+        if self.mix_vectors is None or influence.normals is None:
+            return self.project(pooled.flatten(1))
+        scalars, vectors = pooled.split([pooled.shape[1] - 3, 3], 1)
+        a, b = (side.unbind() for side in self.mix_vectors(4 * vectors.transpose(0, 1).contiguous()).chunk(2, -1))
+        across = [torch.addcmul(b[i - 2] * a[i - 1], b[i - 1], a[i - 2], value=-1) for i in range(3)]
+        return self.project(torch.cat([scalars.flatten(1), _dot(a, b), _dot(influence.normals.split(1, 1), across)], 1))
+
+
+def _dot(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
+    return (a[0] * b[0]).addcmul_(a[1], b[1]).addcmul_(a[2], b[2])

@@ -13,7 +13,6 @@ from malca.ops.threads import side_by_side
 from malca.rigid.pairing import Pairing
 from malca.rigid.refinement import Anchors, Surface, refine_poses
 from malca.rigid.scan import Scan
-from malca.rigid.viewpoint import ViewpointFinder
 
 _RADII = (2.5, 2.0, 2.0, 2.0, 2.0, 2.0)
 _FINE_RADII, _FINE_NEIGHBORS = (0.6, 0.6, 0.6), 10
@@ -32,12 +31,12 @@ def rematch(pairing: Pairing, rematcher: LocalRematcher, pose: Tensor | None, sc
     return pairing.locate(pairing.rematch(rematcher, matches, scale))
 
 
-def refine(pairing: Pairing, pose: Tensor, matches: Anchors, finder: ViewpointFinder) -> Tensor:
+def refine(pairing: Pairing, pose: Tensor, matches: Anchors) -> Tensor:
     """On the pyramid's finest level and then, if the scans are exact enough to gain by it, at half a voxel."""
     source, target = pairing.source, pairing.target
     rows = sample_rows(torch.arange(len(source.surface.normals), device=pose.device), _POINTS)
-    source_noise = _depth_noise(source, finder)
-    target_noise = None if source_noise is None else _depth_noise(target, finder)
+    source_noise = _depth_noise(source)
+    target_noise = None if source_noise is None else _depth_noise(target)
     variances = None if source_noise is None or target_noise is None else (source_noise[rows], target_noise)
     anchors = Anchors(*(part[None] for part in matches))
     points, normals = source.surface.points[rows], source.surface.normals[rows]
@@ -61,12 +60,10 @@ def _fine_surface(cloud_and_sample: tuple[NeighborIndex, Tensor]) -> Surface:
     return Surface(NeighborIndex(points), fit_normals(cloud.points, rows))
 
 
-def _depth_noise(scan: Scan, finder: ViewpointFinder) -> Tensor | None:
+def _depth_noise(scan: Scan) -> Tensor | None:
     """A camera triangulates, so its variance grows with the fourth power of range. A lidar's does not."""
-    viewpoint = scan.viewpoint
-    if viewpoint is None:  # searched for, so that the pose does not depend on where the frame's origin lies
-        viewpoint = finder.infer(scan.encoding.pyramid)[0]
-    if viewpoint is None:
+    # Searched for, so that the pose does not depend on where the frame's origin lies.
+    if (viewpoint := scan.sensor_place) is None:
         return None
     rays = scan.surface.points - viewpoint
     ranges = rays.norm(dim=-1).clamp(min=1)

@@ -12,6 +12,7 @@ from malca.network import Encoding
 from malca.ops.neighbors import NeighborIndex
 from malca.rigid.free_space import FreeSpace
 from malca.rigid.refinement import Surface
+from malca.rigid.viewpoint import ViewpointFinder
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,14 @@ class Scan:
     level: Level  # at which features are matched
     viewpoint: Tensor | None
     viewpoint_is_exact: bool
+    finder: ViewpointFinder | None  # None if it has searched already
+
+    @cached_property
+    def sensor_place(self) -> Tensor | None:
+        """The viewpoint or, if the scan was encoded without one, the best that a search finds."""
+        if self.viewpoint is not None or self.finder is None:
+            return self.viewpoint
+        return self.finder.infer(self.encoding.pyramid)[0]
 
     @cached_property
     def surface(self) -> Surface:

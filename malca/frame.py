@@ -26,9 +26,11 @@ class Frame:
         return points.double() * self.voxel_size + self.center
 
 
-def normalize(points: Tensor, voxel_size: float, device: torch.device | None = None) -> tuple[Tensor, Frame]:
+def normalize(
+    points: Tensor, voxel_size: float, device: torch.device | None = None, center: Tensor | None = None
+) -> tuple[Tensor, Frame]:
     """``points`` pooled at half a voxel, in their working frame."""
-    center = robust_center(points)
+    center = robust_center(points) if center is None else center
     pooled = voxel_pool(points, voxel_size / 2, center)[0] / voxel_size
     return pooled.clamp(-_FARTHEST, _FARTHEST).to(device, torch.float32), Frame(center.to(device), voxel_size)
 

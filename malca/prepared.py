@@ -27,6 +27,7 @@ class PreparedScan:
     """What `MaLCARegistrar.prepare` returns. Pass it to that registrar's ``register`` in place of the cloud."""
 
     points: Tensor = field(repr=False)
+    center: Tensor = field(repr=False)
     viewpoint: Tensor | None
     own_size: float  # the voxel size that the cloud would choose alone
     pinned_size: float | None
@@ -68,7 +69,7 @@ class PreparedScan:
         return Scan(frame, points, encoding, level, viewpoint, exact, None if rule == "best" else finder)
 
     def _build(self, network: Network, voxel_size: float) -> tuple[Tensor, Frame, Pyramid]:
-        points, frame = normalize(self.points, voxel_size, network.device)
+        points, frame = normalize(self.points, voxel_size, network.device, self.center)
         points = drop_strays(points)
         return points, frame, network.backbone.build_pyramid(points)
 
@@ -78,7 +79,8 @@ def prepare_cloud(cloud: Any, name: str, budget: int, voxel_size: float | None, 
         points, stated, dropped = clean_cloud(cloud, name)
         viewpoint = stated if viewpoint is None else viewpoint
         position = None if viewpoint is None else as_position(viewpoint, f"the viewpoint of {name}")
-        cloud = PreparedScan(points, position, voxel_size_for(points, budget), voxel_size, dropped)
+        center = robust_center(points)
+        cloud = PreparedScan(points, center, position, voxel_size_for(points, budget, center), voxel_size, dropped)
         _warn_of_lost_precision(cloud, name)
     elif viewpoint is not None:
         raise ValueError(f"{name} is already prepared; give its viewpoint to prepare()")
@@ -110,7 +112,7 @@ def prepare_pair(
 
 
 def _warn_of_lost_precision(cloud: PreparedScan, name: str) -> None:
-    step = float(robust_center(cloud.points).abs().max()) * torch.finfo(cloud.points.dtype).eps
+    step = float(cloud.center.abs().max()) * torch.finfo(cloud.points.dtype).eps
     if step > cloud.own_size / 4:
         warnings.warn(
             f"{name} is {cloud.points.dtype} far from the origin, where its values come in steps of about {step:.2g}: "

@@ -81,7 +81,7 @@ def _shipped_model() -> MaLCARegistrar:
 
 
 def _surface(cloud: PreparedScan, voxel_size: float) -> tuple[Surface, Frame]:
-    points, frame = normalize(cloud.points, voxel_size)
+    points, frame = normalize(cloud.points, voxel_size, center=cloud.center)
     (level,) = build_pyramid(drop_strays(points), (1,))
     return Surface(NeighborIndex(level.points), level.normals), frame
 

@@ -27,12 +27,13 @@ def robust_center(points: Tensor) -> Tensor:
     return sample[distances <= distances.kthvalue(-(-9 * len(sample) // 10)).values].mean(0)
 
 
-def voxel_size_for(points: Tensor, budget: int) -> float:
+def voxel_size_for(points: Tensor, budget: int, center: Tensor | None = None) -> float:
     """The side of the grid on which ``points`` fill about ``budget`` cubes, or fewer if they are too sparse.
 
     It follows the surface's area, whatever the unit and the density.
     """
-    center, sample = robust_center(points), sample_rows(points, max(_SAMPLE, 4 * budget))
+    center = robust_center(points) if center is None else center
+    sample = sample_rows(points, max(_SAMPLE, 4 * budget))
     radii = (sample_rows(sample, 2000).double() - center).norm(dim=-1)
     size = float(radii.median() or radii.max() or 1.0) / 20
     wanted = min(budget, max(len(voxel_pool(sample, size / 64, center)[0]) / _POINTS_PER_VOXEL, 2))

@@ -1,16 +1,30 @@
 """The Mamba and cross-attention layer."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._padding import zero_padding
+from malca._padding import mask_or_all, zero_padding
 from malca._shapes import Shapes
 from malca.nn.attention import Attention
 from malca.nn.mamba import BiMambaEncoder
 from malca.nn.rotary import rotary_positions
 
 Mixer = Literal["mamba", "attention"]
+_FEW_POINTS = 400
+
+
+class _Cloud(NamedTuple):
+    features: Tensor
+    positions: Tensor
+    mask: Tensor | None
+
+    def padded(self, length: int) -> tuple[Tensor, Tensor, Tensor]:
+        rows = (0, length - self.features.shape[1])
+        mask = F.pad(mask_or_all(self.mask, self.positions), rows)
+        return F.pad(self.features, (0, 0, *rows)), F.pad(self.positions, (0, 0, *rows)), mask
 
 
 class MCALayer(nn.Module):
@@ -70,19 +84,32 @@ class MCALayer(nn.Module):
         Shapes(C=self.dim).pair(
             source_features, target_features, source_points, target_points, source_mask, target_mask
         )
-        source, source_at = self._encode(source_features, source_points, source_mask)
-        target, target_at = self._encode(target_features, target_points, target_mask)
-        return (
-            zero_padding(self.across(source, target, target_mask, self._coded(source_at, target_at)), source_mask),
-            zero_padding(self.across(target, source, source_mask, self._coded(target_at, source_at)), target_mask),
+        source, target = (
+            _Cloud(source_features, source_points, source_mask),
+            _Cloud(target_features, target_points, target_mask),
         )
+        batch, lengths = len(source_features), (source_features.shape[1], target_features.shape[1])
+        if not 0 < batch * max(lengths) <= _FEW_POINTS:
+            source, target = self._encode(*source), self._encode(*target)
+            return self._attend(source, target), self._attend(target, source)
+        # On few points the calls cost more than the arithmetic, so both clouds go as one batch.
+        both = self._encode(*map(torch.cat, zip(source.padded(max(lengths)), target.padded(max(lengths)), strict=True)))
+        swapped = (
+            part.roll(batch, 0) for part in (both.features, both.positions, mask_or_all(both.mask, both.positions))
+        )
+        updated = self._attend(both, _Cloud(*swapped))
+        return updated[:batch, : lengths[0]].contiguous(), updated[batch:, : lengths[1]].contiguous()
 
-    def _encode(self, features: Tensor, points: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _encode(self, features: Tensor, points: Tensor, mask: Tensor | None) -> _Cloud:
         positions = rotary_positions(points, mask, self.unit) if self.rotary else points
         if isinstance(self.within, BiMambaEncoder):
-            return self.within(features, points, mask), positions
+            return _Cloud(self.within(features, points, mask), positions, mask)
         features = zero_padding(features, mask)
-        return self.within(features, features, mask, self._coded(positions, positions)), positions
+        return _Cloud(self.within(features, features, mask, self._coded(positions, positions)), positions, mask)
+
+    def _attend(self, own: _Cloud, other: _Cloud) -> Tensor:
+        positions = self._coded(own.positions, other.positions)
+        return zero_padding(self.across(own.features, other.features, other.mask, positions), own.mask)
 
     def _coded(self, own: Tensor, other: Tensor) -> tuple[Tensor, Tensor] | None:
         return (own, other) if self.rotary else None

@@ -59,3 +59,11 @@ def test_bad_arguments_are_named():
         MCALayer(8)(torch.rand(1, 5, 8), torch.rand(1, 7, 8), torch.rand(1, 5, 3), torch.rand(1, 6, 3))
     with pytest.raises(TypeError, match="odrer"):
         MCALayer(8, odrer="xyz")
+
+
+@pytest.mark.parametrize("options", [{}, {"mixer": "attention", "rotary": True}, {"second_scan": "tokens"}])
+def test_a_few_points_get_what_they_get_in_a_large_batch(options):
+    layer, inputs = MCALayer(24, **options), [torch.randn(20, count, width) for width in (24, 3) for count in (30, 45)]
+    for alone, among in zip(layer(*(part[:2] for part in inputs)), layer(*inputs), strict=True):
+        torch.testing.assert_close(alone, among[:2], atol=1e-4, rtol=1e-4)
+        assert alone.is_contiguous()

@@ -44,10 +44,10 @@ class PreparedScan:
         if (voxel_size, rule) not in scans:
             recent = list(scans.items())[1 - _REMEMBERED :]
             twins = [scan for (size, _), scan in recent if size == voxel_size]
+            with torch.autocast(network.device.type, enabled=False):  # half precision is too coarse for geometry
+                encoded = self._encode(network, finder, voxel_size, rule, twins)
             # Replaced and never changed, so that threads need no lock.
-            self._scans = scans = dict(
-                [*recent, ((voxel_size, rule), self._encode(network, finder, voxel_size, rule, twins))]
-            )
+            self._scans = scans = dict([*recent, ((voxel_size, rule), encoded)])
         return scans[voxel_size, rule]
 
     def _encode(

@@ -28,6 +28,7 @@ _ENOUGH_TO_FILTER = 100
 
 
 @torch.no_grad()
+@torch.autocast("cpu", enabled=False)
 def fit_warp(
     source: Any,
     target: Any,

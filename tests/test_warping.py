@@ -64,3 +64,12 @@ def test_every_form_of_matches_gives_the_same_field():
 def test_bad_matches_are_refused(matches, message):
     with pytest.raises(ValueError, match=message):
         fit_warp(SOURCE, TRUTH, matches)
+
+
+def test_the_callers_autocast_does_not_reach_the_geometry(registrar):
+    def compute():
+        return fit_warp(SOURCE, TRUTH, ROWS).places, registrar.make_batch([(SOURCE, TRUTH)]).pyramids[0][0].normals
+
+    expected = compute()
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(compute(), expected)

@@ -49,7 +49,8 @@ class DeformationGraph:
 
     Attributes:
         nodes: ``(G, 3)``.
-        edges: where a node takes its neighbour less where that goes, in both directions, with their ``stiffness``.
+        edges: in both directions, with their ``stiffness``. Moving one gives the gap between where a node would take
+            its neighbour and where that goes.
     """
 
     def __init__(self, points: Tensor) -> None:

@@ -21,6 +21,7 @@ from malca.rigid.refinement import Anchors, refine_poses
 from malca.rigid.scan import Scan
 
 SAME_POSE = 3.0  # poses that put the source closer than this are one
+_ALWAYS_TRIED = 3  # the matches may favour one pose of a symmetric shape by far
 _POLISH_RADII = (3.0, 2.0, 1.5, 1.5)
 _POLISH_POINTS, _POLISH_ANCHORS, _ANCHOR_SHARE = 700, 48, 0.02
 
@@ -29,6 +30,7 @@ class Effort(NamedTuple):
     matches: int
     seeds: int
     finalists: int
+    least_support: float = 0.0  # of a finalist, as a share of the best one's
 
 
 class Pairing:
@@ -88,6 +90,7 @@ class Pairing:
         """Distinct, polished poses ``(H, 4, 4)``, from the matches and from the ``given`` ones ``(G, 4, 4)``."""
         poses, support = propose_poses(self._match_set(effort.matches), effort.seeds)
         best = distinct_poses(poses, support, self.source.level.points, effort.finalists, 1.5 * SAME_POSE)
+        best = best[: max(_ALWAYS_TRIED, int((support[best] >= effort.least_support * support[best[0]]).sum()))]
         return self.polish(torch.cat([poses[best], given]))
 
     def polish(self, poses: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from malca.rigid.viewpoint import ViewpointRule
 PairAt = Callable[[float, ViewpointRule], Pairing]
 
 _CARRIED = 5
+_BEYOND_DOUBT = 10.0  # log odds; among poses that all fit this well, the verifier prefers one by chance
 
 
 class Attempt(NamedTuple):
@@ -24,13 +25,11 @@ class Attempt(NamedTuple):
     enough: float  # the confidence at which the search ends
 
 
-QUICK = Effort(matches=600, seeds=48, finalists=3)
-CAREFUL = Effort(matches=1200, seeds=200, finalists=10)
+QUICK = Effort(matches=1000, seeds=128, finalists=10, least_support=0.5)
 THOROUGH = Effort(matches=2000, seeds=500, finalists=24)
 ATTEMPTS = (
-    Attempt(1.6, "origin", QUICK, 0.998),  # with so few candidates, a rival may not have been seen
-    Attempt(1.6, "origin", CAREFUL, 0.99),
-    Attempt(1.0, "best", THOROUGH, 0.95),
+    Attempt(1.6, "origin", QUICK, 0.95),
+    Attempt(1.0, "best", THOROUGH, 0.9),
     Attempt(0.75, "best", THOROUGH, 0.9),
     Attempt(1.2, "best", THOROUGH, 0.85),
     Attempt(0.88, "none", THOROUGH, 0.0),
@@ -58,8 +57,7 @@ def search_pose(
     attempts: Sequence[Attempt] = ATTEMPTS,
 ) -> Choice:
     """Each attempt adds a look. Candidates come from all looks fused; each look judges the leading ones."""
-    pairings: dict[tuple[float, ViewpointRule], Pairing] = {}
-    first = pairings[attempts[0][:2]] = pair_at(*attempts[0][:2])
+    first = pair_at(attempts[0].scale, attempts[0].viewpoints)
     points, same = first.source.level.points, SAME_POSE / attempts[0].scale
     believed = torch.stack([pose_to_working(guess.pose, first.source.frame, first.target.frame) for guess in guesses])
     beliefs = believed.new_tensor([guess.belief for guess in guesses])
@@ -75,20 +73,20 @@ def search_pose(
         return verifier(pairing.evidence(_carry(poses, first, pairing)))
 
     leaders = believed[:0]
+    looks: dict[float, Pairing] = {}
     for attempt in attempts:
-        if attempt[:2] not in pairings:
-            pairings[attempt[:2]] = pair_at(*attempt[:2])
-        nearest, *others = (pairings[key] for key in sorted(pairings, key=lambda key: abs(key[0] - 1)))
+        looks[attempt.scale] = latest = pair_at(attempt.scale, attempt.viewpoints) if looks else first
+        nearest, *others = (looks[scale] for scale in sorted(looks, key=lambda scale: abs(scale - 1)))
         fused = nearest.fused_with(others) if others else nearest
         given = _carry(torch.cat([believed, leaders[:2]]), first, fused)
         poses = _carry(fused.propose(attempt.effort, given), fused, first)
-        poses, logits = leading(poses, judge(pairings[attempt[:2]], poses))
-        if len(pairings) > 1:
+        poses, logits = leading(poses, judge(latest, poses))
+        if others:
             poses = torch.cat([poses, leaders])
-            logits = torch.stack([judge(each, poses) for each in pairings.values()]).mean(0)
+            logits = torch.stack([judge(each, poses) for each in looks.values()]).mean(0)
         leaders, logits = leading(poses, logits)
         prior = priors(leaders)
-        chances = chances_of(logits + prior - prior[0])
+        chances = chances_of(logits.clamp(max=_BEYOND_DOUBT) + prior - prior[0])
         if chances[0] >= attempt.enough:
             break
     return Choice(fused, _carry(leaders[0], first, fused), float(chances[0]), float(chances[1:].sum()))

@@ -20,6 +20,7 @@ from malca.training.recipe import Recipe
 from malca.training.truth import TrueWarp, known_pairs
 
 _LEAST_OVERLAP = 0.08
+_COARSE = 1.5
 _USES_PER_SURVEY = 5
 _SURVEYS_IN_USE = 200
 
@@ -90,6 +91,8 @@ class BatchStream:
         voxel_size = shared_voxel_size([voxel_size_for(cloud, self.points) for cloud in clouds])
         if self.recipe.augment:
             voxel_size *= rng.lognormal(0.05, 0.13)
+            if self.recipe.coarse_share and rng.random() < self.recipe.coarse_share:
+                voxel_size *= _COARSE
             if jitter := self.recipe.jitter * voxel_size:
                 clouds = [cloud + torch.from_numpy(rng.uniform(-0.5, 0.5, cloud.shape)) * jitter for cloud in clouds]
         normalized = [normalize(cloud, voxel_size) for cloud in clouds]

@@ -21,6 +21,7 @@ class Recipe:
     warp_loss: float = 0.0  # its weight beside the focal loss
     mca_dropout: float = 0.1  # the share of steps that leave the MCA layers out
     augment: bool = True  # turn the scans, and vary the voxel size
+    coarse_share: float = 0.6  # of the augmented scenes, those at about the voxel size of the rigid search's first look
     jitter: float = 0.0  # the full width of uniform noise, in voxels
     bfloat16: bool = False  # on the CPU: about twice as fast with AVX-512 BF16 or AMX, slower without
     seed: int = 0
@@ -29,6 +30,8 @@ class Recipe:
     def of(cls, config: Config, steps: int, *, fine_tuning: bool = False, **changes: Any) -> "Recipe":
         """The paper's recipe for a config with the paper's steps. Fine-tuning is gentler, and keeps the scorers."""
         recipe = cls(steps, scorer_surveys=0 if fine_tuning else min(500, 2 + steps // 20))
+        if not (config.rigid and config.search):
+            recipe = replace(recipe, coarse_share=0.0)
         if not config.search:
             recipe = replace(
                 recipe, pairs=1, optimizer="adamw", learning_rate=1e-4, weight_decay=1e-4, loss="focal",

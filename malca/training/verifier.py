@@ -15,18 +15,24 @@ from malca.geometry.transforms import transform
 from malca.posed import Mixture, PosedScan
 from malca.registrar import MaLCARegistrar
 from malca.rigid.hypotheses import distinct_poses
-from malca.rigid.pairing import SAME_POSE, Pairing
+from malca.rigid.pairing import SAME_POSE, Effort, Pairing
 from malca.rigid.search import ATTEMPTS, THOROUGH
 from malca.training.examples import draw_survey
 from malca.training.scorers import fit_scorer
 
 _RIGHT_WITHIN = 3.5  # voxels, root mean square over the true overlap
-_PAIRS_PER_SURVEY, _STRANGERS_PER_SURVEY = 8, 2
+_SCANS, _LATER_LOOKS = 6, 0.4
 
 
 def fit_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
-    evidence, labels = zip(*collect_examples(registrar, sources, surveys, seed), strict=True)
-    fit_scorer(registrar.verifier, torch.stack(evidence), torch.stack(labels), choice_loss, seed)
+    examples: list[tuple[Tensor, Tensor]] = []
+    strangers = draw_survey(sources, np.random.default_rng([seed, 3]))
+    for number in trange(surveys, unit="survey", desc="verifier", disable=None):
+        scans = draw_survey(sources, np.random.default_rng([seed, 6, number]))
+        examples += survey_examples(registrar, scans, strangers, np.random.default_rng([seed, 7, number]))
+        strangers = scans
+    evidence, labels = map(torch.stack, zip(*examples, strict=True))
+    fit_scorer(registrar.verifier, evidence, labels, choice_loss, seed)
 
 
 def choice_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -37,25 +43,25 @@ def choice_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def collect_examples(
-    registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int
+def survey_examples(
+    registrar: MaLCARegistrar, scans: list[PosedScan], strangers: list[PosedScan], rng: np.random.Generator
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    rng = np.random.default_rng([seed, 3])
-    for _ in trange(surveys, unit="survey", desc="verifier", disable=None):
-        scans = draw_survey(sources, rng)[:6]
-        stranger = draw_survey(sources, rng)[0]
-        displaced = rng.random() < 0.5
-        scans = [_displaced(rng, scan) if displaced else scan for scan in (*scans, stranger)]
-        clouds = [registrar.prepare(scan.points) for scan in scans]
-        size = shared_voxel_size([cloud.own_size for cloud in clouds[:-1]])
-        attempt = ATTEMPTS[rng.integers(len(ATTEMPTS))]
-        last = len(scans) - 1
-        pairs = rng.permutation(list(combinations(range(last), 2)))[:_PAIRS_PER_SURVEY].tolist()
-        if 0.5 < clouds[last].own_size / size < 2:
-            pairs += [(i, last) for i in range(_STRANGERS_PER_SURVEY)]
+    """Evidence and labels for pairs of the ``scans``, and for some with ``strangers`` from another scene."""
+    count, displaced = min(len(scans), _SCANS), rng.random() < 0.5
+    scans = [_displaced(rng, scan) if displaced else scan for scan in (*scans[:count], *strangers[:2])]
+    clouds = [registrar.prepare(scan.points) for scan in scans]
+    size = shared_voxel_size([cloud.own_size for cloud in clouds[:count]])
+    own = rng.permutation(list(combinations(range(count), 2))).tolist()
+    foreign = [(i, j) for i in range(count) for j in range(count, len(scans)) if 0.5 < clouds[j].own_size / size < 2]
+    # Most pairs are decided at the first look, which is also the cheapest.
+    looks = [(ATTEMPTS[0], own + foreign)]
+    if rng.random() < _LATER_LOOKS:
+        looks.append((ATTEMPTS[rng.integers(1, len(ATTEMPTS))], own[:8] + foreign[::2][:3]))
+    for attempt, pairs in looks:
         for i, j in pairs:
             pairing = registrar.pair_at(clouds[i], clouds[j], size, attempt.scale, attempt.viewpoints)
-            yield _example(pairing, None if j == last else torch.from_numpy(scans[i].transform_to(scans[j])))
+            truth = torch.from_numpy(scans[i].transform_to(scans[j])) if j < count else None
+            yield _example(pairing, attempt.effort, truth)
 
 
 def _displaced(rng: np.random.Generator, scan: PosedScan) -> PosedScan:
@@ -65,9 +71,9 @@ def _displaced(rng: np.random.Generator, scan: PosedScan) -> PosedScan:
     return PosedScan(scan.points - shift[:3, 3], scan.pose @ shift, None)
 
 
-def _example(pairing: Pairing, truth: Tensor | None) -> tuple[Tensor, Tensor]:
+def _example(pairing: Pairing, effort: Effort, truth: Tensor | None) -> tuple[Tensor, Tensor]:
     points = pairing.source.level.points
-    poses = pairing.propose(THOROUGH, points.new_empty(0, 4, 4))
+    poses = pairing.propose(effort._replace(least_support=0), points.new_empty(0, 4, 4))
     poses = poses[distinct_poses(poses, pairing.match_set.inliers(poses).sum(1), points, len(poses), SAME_POSE)]
     labels = torch.zeros(len(poses))
     if truth is not None:

@@ -19,6 +19,7 @@ from malca.nonrigid.match_filter import Candidates, MatchFilter
 from malca.nonrigid.problem import Problem
 from malca.nonrigid.search import look_at, problem_of, propose_warps
 from malca.posed import Mixture
+from malca.prepared import prepare_pair
 from malca.registrar import MaLCARegistrar
 from malca.rigid.pairing import Pairing
 from malca.rigid.search import Guess
@@ -28,6 +29,7 @@ from malca.training.truth import TrueWarp, known_pairs
 
 _INLIER, _RIGHT_WITHIN = 1.0, 3.5  # cells of the matching level; voxels, as a mean over the source
 _PAIRS_PER_SURVEY, _PASSES = 3, 3
+_SPARSE_POINTS = (100, 4000)
 
 
 class _Example(NamedTuple):
@@ -97,7 +99,7 @@ def fit_warp_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int,
                 evidence.append(gather_warp_evidence(pairing, problem, *warp))
                 labels.append(0.0 if truth is None else _rightness(truth, problem, warp.motions))
     loss = F.binary_cross_entropy_with_logits
-    fit_scorer(registrar.verifier, torch.stack(evidence), torch.tensor(labels), loss, seed, steps=150)
+    fit_scorer(registrar.verifier, torch.stack(evidence), torch.tensor(labels), loss, seed, steps=300)
 
 
 def _rightness(truth: TrueWarp, problem: Problem, motions: NodeMotions) -> float:
@@ -113,18 +115,30 @@ def _pairs(
     rng: np.random.Generator,
     strangers: bool,
 ) -> Iterator[tuple[Pairing, Problem, TrueWarp | None]]:
-    """Some pairs of each survey and, if ``strangers`` are wanted, some without a truth with the survey before."""
+    """Some pairs of each survey. ``strangers`` adds some without a truth: with the survey before, and of noise."""
     stranger, identity = None, Guess(torch.eye(4), 0.0)
     for _ in trange(surveys, unit="survey", desc="warps", disable=None):
         scans = draw_survey(sources, rng)[:3]
         told = registrar.config.search and rng.random() < 0.8
-        clouds = [registrar.prepare(scan.points, viewpoint=scan.viewpoint) for scan in scans]
+        # Few points fit anything more easily, which the verifier must have seen.
+        kept = int(np.exp(rng.uniform(*np.log(_SPARSE_POINTS)))) if strangers and rng.random() < 0.4 else None
+        clouds = [registrar.prepare(rng.permutation(scan.points)[:kept], viewpoint=scan.viewpoint) for scan in scans]
         size = shared_voxel_size([cloud.own_size for cloud in clouds])
         pairs = [(i, j, clouds[j]) for i, j in known_pairs(scans)[:_PAIRS_PER_SURVEY]]
         if strangers and stranger is not None and 0.5 < stranger.own_size / size < 2 and rng.random() < 0.5:
             pairs.append((0, -1, stranger))
-        for i, j, target in pairs:
-            pair_at = partial(registrar.pair_at, clouds[i], target, size)
+        looks = [(i, j, partial(registrar.pair_at, clouds[i], target, size)) for i, j, target in pairs]
+        if kept:
+            draw, stretch = rng.normal if rng.random() < 0.5 else rng.uniform, rng.uniform(0.4, 1, 3)
+            noise = (stretch * draw(size=(int(kept * rng.uniform(0.3, 1)), 3)) for _ in range(2))
+            looks.append(
+                (
+                    0,
+                    -1,
+                    partial(registrar.pair_at, *prepare_pair(next(noise), next(noise), registrar.config.points, None)),
+                )
+            )
+        for i, j, pair_at in looks:
             pairing = look_at(pair_at, "origin" if told else "none") if registrar.config.search else pair_at(1, "none")
             truth = None if j < 0 else TrueWarp(scans, i, j, pairing.source.frame, pairing.target.frame)
             yield pairing, problem_of(pairing, identity), truth

@@ -8,6 +8,7 @@ from malca.ops.neighbors import NeighborIndex
 from malca.rigid.free_space import FreeSpace
 from malca.rigid.hypotheses import MatchSet, distinct_poses, pose_distances, propose_poses
 from malca.rigid.refinement import Anchors, Surface, refine_poses
+from malca.rigid.search import ATTEMPTS
 
 TRUTH = torch.tensor(pose((0.4, 1, -2), (5, -3, 8)), dtype=torch.float32)
 
@@ -70,3 +71,12 @@ def test_the_origin_is_used_only_where_the_scan_bears_it_out(registrar, room):
     assert scan(moved, "origin").viewpoint is None
     found = scan(moved, "best")
     assert np.linalg.norm(found.frame.to_caller(found.viewpoint).numpy() + room[0][0]) < 1.0
+
+
+def test_an_easy_pair_takes_one_look_and_a_hopeless_one_takes_all(registrar, room, monkeypatch):
+    pair_at, scales = registrar.pair_at, []
+    monkeypatch.setattr(registrar, "pair_at", lambda *arguments: scales.append(arguments[3]) or pair_at(*arguments))
+    assert registrar.register(*room[:2]).success
+    assert scales == [ATTEMPTS[0].scale]
+    assert not registrar.register(room[0], torch.randn(3000, 3) / 3).success
+    assert scales[1:] == [attempt.scale for attempt in ATTEMPTS]

@@ -40,9 +40,10 @@ def test_shapes_that_slide(registrar, shape, noise):
     assert "slides" in result.reason
 
 
-def test_a_bare_box_room_fits_in_more_than_one_way(registrar):
+@pytest.mark.parametrize("seed", [0, 4, 8, 12])
+def test_a_bare_box_room_fits_in_more_than_one_way(registrar, seed):
     bare = box((5, 3.5, 2.5), (0, 0, -1.25))
-    result = registrar.register(sample(bare, 0), move(pose((0, 0, np.pi)), sample(bare, 1)))
+    result = registrar.register(sample(bare, seed), move(pose((0, 0, np.pi)), sample(bare, seed + 1)))
     assert not result.success
     assert "second pose" in result.reason
     assert result.rival_confidence > 0.3

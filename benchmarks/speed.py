@@ -59,7 +59,7 @@ def suites(data: Path, every: int) -> Iterator[tuple[str, float, Iterator[Case]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--every", type=int, default=15, help="take every Nth indoor pair")
+    parser.add_argument("--every", type=int, default=25, help="take every Nth indoor pair")
     parser.add_argument("--only", nargs="+", metavar="SUITE")
     options = parser.parse_args()
     registrar = MaLCARegistrar()

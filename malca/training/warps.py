@@ -130,14 +130,8 @@ def _pairs(
         looks = [(i, j, partial(registrar.pair_at, clouds[i], target, size)) for i, j, target in pairs]
         if kept:
             draw, stretch = rng.normal if rng.random() < 0.5 else rng.uniform, rng.uniform(0.4, 1, 3)
-            noise = (stretch * draw(size=(int(kept * rng.uniform(0.3, 1)), 3)) for _ in range(2))
-            looks.append(
-                (
-                    0,
-                    -1,
-                    partial(registrar.pair_at, *prepare_pair(next(noise), next(noise), registrar.config.points, None)),
-                )
-            )
+            one, other = (stretch * draw(size=(int(kept * rng.uniform(0.3, 1)), 3)) for _ in range(2))
+            looks.append((0, -1, partial(registrar.pair_at, *prepare_pair(one, other, registrar.config.points, None))))
         for i, j, pair_at in looks:
             pairing = look_at(pair_at, "origin" if told else "none") if registrar.config.search else pair_at(1, "none")
             truth = None if j < 0 else TrueWarp(scans, i, j, pairing.source.frame, pairing.target.frame)

@@ -8,9 +8,8 @@ from torch import Tensor
 
 # One product with a basis is several times faster than stacking the entries.
 _CROSS_BASIS = -np.cross(np.eye(3)[:, None], np.eye(3))
-_MOTION_BASIS = np.block([[[-_CROSS_BASIS, np.zeros((3, 3, 3))]], [[np.zeros((1, 3, 3)), np.eye(3)[None]]]]).reshape(
-    4, 18
-)
+_MOTION_BASIS = np.zeros((4, 3, 6))
+_MOTION_BASIS[:3, :, :3], _MOTION_BASIS[3, :, 3:] = -_CROSS_BASIS, np.eye(3)
 
 
 def to_matrix(rotation: Tensor, translation: Tensor) -> Tensor:
@@ -44,7 +43,7 @@ def rotation_from_vector(vectors: Tensor) -> Tensor:
 def motion_jacobian(arms: Tensor, shares: Tensor) -> Tensor:
     """``(..., 3, 6)``: how the ends of ``arms`` ``(..., 3)`` move under a small rotation vector and ``shares``
     ``(...)`` of a shift."""
-    return (torch.cat([arms, shares[..., None]], -1) @ arms.new_tensor(_MOTION_BASIS)).unflatten(-1, (3, 6))
+    return (torch.cat([arms, shares[..., None]], -1) @ arms.new_tensor(_MOTION_BASIS).flatten(1)).unflatten(-1, (3, 6))
 
 
 def sphere_points(count: int) -> Tensor:

@@ -35,7 +35,7 @@ def solve_least_squares(equations: Sequence[BlockRows], count: int, damping: flo
     band, unknowns = np.zeros((count, BLOCK, BLOCK * reach.max())), np.zeros(count * BLOCK)
     band[:, :, :BLOCK] = damping * np.eye(BLOCK)
     for (blocks, _, values), own in zip(equations, columns, strict=True):
-        _accumulate(as_array(blocks), own, as_array(values), band, unknowns)
+        _accumulate(as_array(blocks, torch.float64), own, as_array(values, torch.float64), band, unknowns)
     # LAPACK's banded solver would wake SciPy's BLAS threads, which then spin against torch's and slow all that follows.
     _factor(band, reach)
     _substitute(band, reach, unknowns)
@@ -76,7 +76,7 @@ def _accumulate(
             g = np.uint64(columns[k, a])
             for r in range(height):
                 for u in range(BLOCK):
-                    moment[BLOCK * columns[k, a] + u] += np.float64(blocks[k, a, r, u]) * values[k, r]
+                    moment[BLOCK * columns[k, a] + u] += blocks[k, a, r, u] * values[k, r]
             for b in range(width):
                 if columns[k, b] >= columns[k, a]:
                     start = np.uint64(BLOCK * (columns[k, b] - columns[k, a]))
@@ -84,7 +84,7 @@ def _accumulate(
                         o = blocks[k, b, r]
                         other = o[0], o[1], o[2], o[3], o[4], o[5]
                         for u in range(BLOCK):
-                            own = np.float64(blocks[k, a, r, u])
+                            own = blocks[k, a, r, u]
                             for v in range(BLOCK):
                                 band[g, u, start + np.uint64(v)] += own * other[v]
 

@@ -33,7 +33,7 @@ def test_the_sparse_solver_equals_a_dense_one(solver, count, groups, height, see
     dense = dense.transpose(0, 2, 1, 3).reshape(-1, 6 * count)
     expected = np.linalg.solve(dense.T @ dense + 0.1 * np.eye(6 * count), dense.T @ values.ravel())
     found = solver([BlockRows(*map(torch.from_numpy, (blocks, columns, values)))], count, 0.1)
-    np.testing.assert_allclose(found.ravel(), expected, atol=1e-5)
+    np.testing.assert_allclose(found.ravel(), expected, atol=1e-9)
 
 
 def test_cayley_rotations_are_rotations_about_the_vector():

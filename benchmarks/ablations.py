@@ -20,10 +20,10 @@ from malca import Config, LocalRematcher, MaLCARegistrar
 from malca.evaluation.deforming import match_inlier_ratio, matching_recall
 from malca.evaluation.metrics import FMR_RATIO, inlier_ratio
 from malca.evaluation.run import find_suite
-from malca.prepared import prepare_pair
 from malca.result import PointMatches
 from malca.rigid.finish import rematch
-from malca.rigid.pairing import Pairing
+from malca.scans.pair import Pairing
+from malca.scans.prepared import prepare_pair
 from malca.training import Recipe, open_training_data, starting_point, train
 
 # For each training's switches of ContextConfig, its rows' switches of RematcherConfig.

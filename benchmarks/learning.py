@@ -13,8 +13,8 @@ from timing import emit
 
 from malca import Config, MaLCARegistrar
 from malca.evaluation.metrics import inlier_ratio
-from malca.posed import PosedScan, true_places
 from malca.simulation import simulate_body_survey, simulate_survey
+from malca.simulation.posed import PosedScan, true_places
 from malca.simulation.sensors import Scanner
 from malca.simulation.shapes import blob, join, place, sheet
 from malca.training import Recipe, starting_point, train

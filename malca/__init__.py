@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from malca.nn.matcher import DualSoftmaxMatcher as DualSoftmaxMatcher
     from malca.nn.mca import MCALayer as MCALayer
     from malca.ops.backends import set_backend as set_backend
-    from malca.prepared import PreparedScan as PreparedScan
     from malca.registrar import MaLCARegistrar as MaLCARegistrar
     from malca.result import Registration as Registration
+    from malca.scans.prepared import PreparedScan as PreparedScan
     from malca.warp_field import WarpField as WarpField
     from malca.warping import fit_warp as fit_warp
 
@@ -39,7 +39,7 @@ _HOMES = {
     "MaLCARegistrar": "registrar",
     "Matches": "matches",
     "PointCloud": "io",
-    "PreparedScan": "prepared",
+    "PreparedScan": "scans.prepared",
     "Registration": "result",
     "RigidFit": "geometry.procrustes",
     "WarpField": "warp_field",

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from malca._padding import pad, take_rows, zero_padding
+from malca._tensors import pad, take_rows, zero_padding
 
 
 class Matches(NamedTuple):

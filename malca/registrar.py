@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from malca.checkpoint import read_checkpoint, write_checkpoint
 from malca.config import Config
 from malca.geometry.procrustes import weighted_svd
-from malca.inputs import as_length, as_pose
 from malca.matching.rematcher import LocalRematcher
-from malca.network import Network, NetworkOutput, PairBatch
+from malca.model.checkpoint import read_checkpoint, write_checkpoint
+from malca.model.network import Network, NetworkOutput, PairBatch
 from malca.nn.scorer import Scorer
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.embedded import ONTO_SURFACE, follow_surface
@@ -23,16 +22,17 @@ from malca.nonrigid.match_filter import MatchFilter
 from malca.nonrigid.search import fit_once, likely, look_at, problem_of, search_warp
 from malca.ops.memory import prime_allocator
 from malca.ops.threads import guard_forks, side_by_side
-from malca.prepared import PreparedScan, prepare_cloud, prepare_pair
-from malca.report import Outcome, report, report_unlike_sizes
+from malca.reporting.report import Outcome, report, report_unlike_sizes
 from malca.result import Registration
 from malca.rigid.evidence import EVIDENCE_SIZE
 from malca.rigid.finish import refine, rematch
-from malca.rigid.pairing import Pairing
-from malca.rigid.scan import Scan
 from malca.rigid.search import Guess, PairAt, search_pose
 from malca.rigid.verdict import HOPELESS_SIZE_RATIO
-from malca.rigid.viewpoint import ViewpointFinder, ViewpointRule
+from malca.scans.encoded import Scan
+from malca.scans.inputs import as_length, as_pose
+from malca.scans.pair import Pairing
+from malca.scans.prepared import PreparedScan, prepare_cloud, prepare_pair
+from malca.scans.viewpoint import ViewpointFinder, ViewpointRule
 
 _IDENTITY_BELIEF, _INITIAL_BELIEF = 1.0, 4.0
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from malca.inputs import as_points
 from malca.io import PointCloud
+from malca.scans.inputs import as_points
 from malca.warp_field import WarpField
 
 
@@ -83,6 +83,6 @@ class Registration:
 
     def plot(self, path: str | PathLike[str] | None = None) -> Any:
         """A matplotlib figure of the clouds before and after, the matches and the residuals; saved to any ``path``."""
-        from malca.plotting import plot_registration
+        from malca.reporting.plotting import plot_registration
 
         return plot_registration(self, path)

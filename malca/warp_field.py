@@ -11,12 +11,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from torch import Tensor
 
-from malca._padding import gather
-from malca.frame import Frame
+from malca._tensors import gather
 from malca.geometry.normals import turn_normals
-from malca.inputs import as_points
 from malca.io import atomic_write
 from malca.ops.neighbors import NeighborIndex
+from malca.scans.frame import Frame
+from malca.scans.inputs import as_points
 
 FORMAT_VERSION = 1
 _ARRAYS = ("points", "places", "jacobians")

@@ -8,20 +8,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca.frame import Frame, drop_strays, normalize, pose_to_working
 from malca.geometry.pyramid import build_pyramid
-from malca.inputs import as_numpy, as_points, as_pose, open_cloud
 from malca.matches import Matches
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.match_filter import CUES, Candidates
 from malca.nonrigid.problem import Problem
 from malca.nonrigid.search import weigh
 from malca.ops.neighbors import NeighborIndex
-from malca.prepared import PreparedScan, prepare_pair
 from malca.registrar import MaLCARegistrar
-from malca.report import warp_field
+from malca.reporting.report import warp_field
 from malca.result import PointMatches
 from malca.rigid.refinement import Anchors, Surface
+from malca.scans.frame import Frame, drop_strays, normalize, pose_to_working
+from malca.scans.inputs import as_numpy, as_points, as_pose, open_cloud
+from malca.scans.prepared import PreparedScan, prepare_pair
 from malca.warp_field import WarpField
 
 _ENOUGH_TO_FILTER = 100

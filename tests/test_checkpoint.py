@@ -55,7 +55,7 @@ def test_configs_survive_json(name):
 
 def test_the_shipped_weights_are_the_preset_and_small(registrar):
     assert registrar.config == Config.preset("rigid")
-    assert (Path(malca.__file__).parent / "weights/rigid/model.safetensors").stat().st_size < 5e6
+    assert (Path(malca.__file__).parent / "model/weights/rigid/model.safetensors").stat().st_size < 5e6
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from malca import PointCloud, write_points
-from malca.inputs import clean_cloud
+from malca.scans.inputs import clean_cloud
 
 POINTS = np.random.default_rng(0).integers(1, 100, (40, 3)).astype(float)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from malca.datasets.archives import read_arrays
-from malca.posed import PosedScan, true_places
+from malca.simulation.posed import PosedScan, true_places
 
 BENCHMARKS = ("4DMatch", "4DLoMatch", "4DMatch-F", "4DLoMatch-F")
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from malca.datasets.archives import read_arrays
-from malca.posed import PosedScan
 from malca.simulation import MeshSequence, view_sequence
+from malca.simulation.posed import PosedScan
 
 _NEARBY_FRAMES = 16
 

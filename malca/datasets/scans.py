@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from malca.frame import normalize
 from malca.geometry.scale import sample_rows, voxel_size_for
-from malca.inputs import clean_cloud
-from malca.posed import PosedScan
 from malca.registrar import MaLCARegistrar
+from malca.scans.frame import normalize
+from malca.scans.inputs import clean_cloud
+from malca.simulation.posed import PosedScan
 
 _MOST_POINTS = 300_000
 _shipped = cache(MaLCARegistrar)

@@ -13,8 +13,8 @@ from malca.datasets.logs import read_log, scan_path
 from malca.datasets.meshes import MeshFiles
 from malca.datasets.scans import CroppedScans, LinkedScans
 from malca.io import SUFFIXES, read_transform
-from malca.posed import SurveySource
 from malca.simulation import simulate_body_survey, simulate_survey
+from malca.simulation.posed import SurveySource
 
 _POSE_SUFFIX, _NEAREST_SCANS = ".pose.txt", 12
 

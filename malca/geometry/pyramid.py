@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from malca._shapes import Shapes
+from malca._tensors import Shapes
 from malca.geometry.normals import facing, fit_normals, pool_normals
 from malca.ops.neighbors import NeighborIndex
 from malca.ops.voxels import voxel_pool

@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from malca._padding import mask_or_all, zero_padding
-from malca._shapes import Shapes
+from malca._tensors import Shapes, mask_or_all, zero_padding
 
 Curve = Literal["morton", "hilbert", "xyz"]
 _MAX_BITS = 20

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.ops.compatibility import second_order_counts
 from malca.ops.neighbors import NeighborIndex
 

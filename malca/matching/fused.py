@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from malca._padding import mask_or_all, take_rows, zero_padding
-from malca._shapes import Shapes
+from malca._tensors import Shapes, mask_or_all, take_rows, zero_padding
 
 _BLOCK = 1 << 21
 

@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._padding import gather, mask_or_all, take_rows
-from malca._shapes import Shapes
+from malca._tensors import Shapes, gather, mask_or_all, take_rows
 from malca.geometry.procrustes import weighted_svd
 from malca.matches import Matches
 from malca.matching.consistency import anchored_compatibility, distances, screen_locally, screen_second_order

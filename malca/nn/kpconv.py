@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.geometry.pyramid import Level
 from malca.geometry.transforms import sphere_points
 from malca.ops.edges import EDGE_CHANNELS, describe_edges

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.geometry.pyramid import Level, Pyramid, build_pyramid
 from malca.nn.kpconv import KERNELS, Influence, KPConv
 

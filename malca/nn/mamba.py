@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._padding import mask_or_all, take_rows, zero_padding
-from malca._shapes import Shapes
+from malca._tensors import Shapes, mask_or_all, take_rows, zero_padding
 from malca.geometry.serialization import CURVES, Curve, serialize
 from malca.ops.scan import selective_scan
 

@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._padding import gather, mask_or_all, zero_padding
-from malca._shapes import Shapes
+from malca._tensors import Shapes, gather, mask_or_all, zero_padding
 from malca.matches import Matches
 from malca.nn.blockwise import best_partners, log_partitions
 from malca.nn.rotary import rotary_encode, rotary_positions

@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._padding import mask_or_all, zero_padding
-from malca._shapes import Shapes
+from malca._tensors import Shapes, mask_or_all, zero_padding
 from malca.nn.attention import Attention
 from malca.nn.mamba import BiMambaEncoder
 from malca.nn.rotary import rotary_positions

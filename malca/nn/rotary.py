@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from malca._padding import mask_or_all, zero_padding
+from malca._tensors import mask_or_all, zero_padding
 
 
 def rotary_encode(features: Tensor, positions: Tensor) -> Tensor:

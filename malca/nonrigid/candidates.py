@@ -4,11 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.matching.rematcher import LocalRematcher
 from malca.nn.blockwise import best_columns
 from malca.nonrigid.match_filter import Candidates
-from malca.rigid.pairing import Pairing
+from malca.scans.pair import Pairing
 
 _AROUND = 7
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from malca.nonrigid.graph import NodeMotions
 from malca.nonrigid.problem import Problem
 from malca.ops.neighbors import NeighborIndex
-from malca.rigid.pairing import Pairing
 from malca.rigid.refinement import Anchors
+from malca.scans.pair import Pairing
 
 WARP_EVIDENCE_SIZE = 15
 

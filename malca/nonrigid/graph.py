@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.matching.consistency import distances
 from malca.ops.graphs import connected_pieces, narrow_order, path_lengths, spanning_tree
 from malca.ops.neighbors import NeighborIndex

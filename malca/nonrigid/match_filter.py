@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from malca.matching.hypotheses import MatchSet
 from malca.nonrigid.graph import DeformationGraph
-from malca.rigid.hypotheses import MatchSet
 
 CUES = 9
 _RELATIONS, _OWN_FEATURES = 10, 4

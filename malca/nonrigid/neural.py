@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.geometry.transforms import invert, rotate, rotation_from_vector, transform
 from malca.nonrigid.problem import Deformation, Problem, trust
 from malca.ops.neighbors import NeighborIndex

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from malca.frame import pose_to_working
 from malca.geometry.transforms import transform
+from malca.matching.hypotheses import distinct_poses, propose_poses
 from malca.matching.rematcher import LocalRematcher
 from malca.nn.scorer import Scorer
 from malca.nonrigid.candidates import guided, rematched
@@ -16,11 +16,11 @@ from malca.nonrigid.evidence import gather_warp_evidence
 from malca.nonrigid.graph import DeformationGraph, NodeMotions
 from malca.nonrigid.match_filter import Candidates
 from malca.nonrigid.problem import Problem
-from malca.rigid.hypotheses import distinct_poses, propose_poses
-from malca.rigid.pairing import Pairing
 from malca.rigid.refinement import Anchors
 from malca.rigid.search import Guess, PairAt
-from malca.rigid.viewpoint import ViewpointRule
+from malca.scans.frame import pose_to_working
+from malca.scans.pair import Pairing
+from malca.scans.viewpoint import ViewpointRule
 
 Judge = Callable[[Candidates, DeformationGraph], Tensor]
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.geometry.transforms import motion_jacobian, rotation_from_vector
 from malca.nonrigid.graph import Attachment, DeformationGraph, NodeMotions
 from malca.ops.least_squares import BlockRows, solve_least_squares

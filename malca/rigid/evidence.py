@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import invert, rotate, transform
-from malca.rigid.hypotheses import MatchSet
-from malca.rigid.scan import Scan
+from malca.matching.hypotheses import MatchSet
+from malca.scans.encoded import Scan
 
 EVIDENCE_SIZE = 45
 _PROBES, _REACH = 700, 4.0

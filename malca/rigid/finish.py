@@ -10,9 +10,9 @@ from malca.matches import Matches
 from malca.matching.rematcher import LocalRematcher
 from malca.ops.neighbors import NeighborIndex
 from malca.ops.threads import side_by_side
-from malca.rigid.pairing import Pairing
 from malca.rigid.refinement import Anchors, Surface, refine_poses
-from malca.rigid.scan import Scan
+from malca.scans.encoded import Scan
+from malca.scans.pair import Pairing
 
 _RADII = (2.5, 2.0, 2.0, 2.0, 2.0, 2.0)
 _FINE_RADII, _FINE_NEIGHBORS = (0.6, 0.6, 0.6), 10

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.geometry.transforms import motion_jacobian, rotate, rotation_from_vector, to_matrix, transform
 from malca.ops.neighbors import NeighborIndex
 

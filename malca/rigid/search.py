@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from malca.frame import pose_to_caller, pose_to_working
+from malca.matching.hypotheses import distinct_poses, pose_distances
 from malca.nn.scorer import Scorer
-from malca.rigid.hypotheses import distinct_poses, pose_distances
-from malca.rigid.pairing import SAME_POSE, Effort, Pairing
-from malca.rigid.viewpoint import ViewpointRule
+from malca.scans.frame import pose_to_caller, pose_to_working
+from malca.scans.pair import SAME_POSE, Effort, Pairing
+from malca.scans.viewpoint import ViewpointRule
 
 PairAt = Callable[[float, ViewpointRule], Pairing]
 

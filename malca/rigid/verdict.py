@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.rigid.evidence import stiffness
 from malca.rigid.refinement import Surface
 

@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 from numpy.random import Generator
 
-from malca.posed import PosedScan, true_places
 from malca.simulation.bodies import MeshSequence, make_body
+from malca.simulation.posed import PosedScan, true_places
 from malca.simulation.raycast import cast_rays
 from malca.simulation.surveys import UNSEEN_STREAM, overlap_of
 

@@ -9,9 +9,9 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from malca.ops.neighbors import NeighborIndex
-from malca.posed import PosedScan, true_places
 from malca.simulation.objects import make_object
 from malca.simulation.outdoors import make_outdoors
+from malca.simulation.posed import PosedScan, true_places
 from malca.simulation.rooms import make_room
 from malca.simulation.sensors import Scanner, thin
 

@@ -9,13 +9,13 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from malca.frame import normalize
 from malca.geometry.pyramid import Pyramid, seen_from
 from malca.geometry.scale import shared_voxel_size, voxel_size_for
-from malca.network import PairBatch
+from malca.model.network import PairBatch
 from malca.nn.kpfcn import KPFCN
 from malca.ops.neighbors import NeighborIndex
-from malca.posed import Mixture, PosedScan
+from malca.scans.frame import normalize
+from malca.simulation.posed import Mixture, PosedScan
 from malca.training.recipe import Recipe
 from malca.training.truth import TrueWarp, known_pairs
 

@@ -11,8 +11,8 @@ from tqdm import trange
 
 from malca.config import Config
 from malca.io import atomic_write
-from malca.network import Network, PairBatch
-from malca.posed import Mixture
+from malca.model.network import Network, PairBatch
+from malca.simulation.posed import Mixture
 from malca.training.curves import Curves
 from malca.training.examples import BatchStream
 from malca.training.losses import contrastive_loss, focal_loss

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca.geometry.procrustes import weighted_svd
-from malca.network import Network, PairBatch
+from malca.model.network import Network, PairBatch
 from malca.ops.neighbors import NeighborIndex
 
 # In cells of the matching level.

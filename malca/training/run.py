@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 from malca.config import Config
-from malca.posed import Mixture
 from malca.registrar import MaLCARegistrar
+from malca.simulation.posed import Mixture
 from malca.training.loop import STATE_FILE, train_network
 from malca.training.processes import World
 from malca.training.recipe import Recipe

@@ -5,10 +5,10 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from malca.frame import Frame, pose_to_working
 from malca.geometry.transforms import transform
 from malca.ops.neighbors import NeighborIndex
-from malca.posed import PosedScan
+from malca.scans.frame import Frame, pose_to_working
+from malca.simulation.posed import PosedScan
 
 
 def known_pairs(survey: list[PosedScan]) -> list[tuple[int, int]]:

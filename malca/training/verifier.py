@@ -9,14 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import trange
 
-from malca.frame import pose_to_working
 from malca.geometry.scale import shared_voxel_size
 from malca.geometry.transforms import transform
-from malca.posed import Mixture, PosedScan
+from malca.matching.hypotheses import distinct_poses
 from malca.registrar import MaLCARegistrar
-from malca.rigid.hypotheses import distinct_poses
-from malca.rigid.pairing import SAME_POSE, Effort, Pairing
 from malca.rigid.search import ATTEMPTS, THOROUGH
+from malca.scans.frame import pose_to_working
+from malca.scans.pair import SAME_POSE, Effort, Pairing
+from malca.simulation.posed import Mixture, PosedScan
 from malca.training.examples import draw_survey
 from malca.training.scorers import fit_scorer
 

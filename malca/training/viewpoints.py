@@ -6,12 +6,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import trange
 
-from malca.frame import normalize
 from malca.geometry.pyramid import Pyramid
 from malca.geometry.scale import voxel_size_for
 from malca.nn.kpfcn import KPFCN
-from malca.posed import Mixture
-from malca.rigid.viewpoint import ViewpointFinder, view_statistics
+from malca.scans.frame import normalize
+from malca.scans.viewpoint import ViewpointFinder, view_statistics
+from malca.simulation.posed import Mixture
 from malca.training.examples import draw_survey
 from malca.training.scorers import fit_scorer
 

@@ -18,11 +18,11 @@ from malca.nonrigid.graph import DeformationGraph, NodeMotions
 from malca.nonrigid.match_filter import Candidates, MatchFilter
 from malca.nonrigid.problem import Problem
 from malca.nonrigid.search import look_at, problem_of, propose_warps
-from malca.posed import Mixture
-from malca.prepared import prepare_pair
 from malca.registrar import MaLCARegistrar
-from malca.rigid.pairing import Pairing
 from malca.rigid.search import Guess
+from malca.scans.pair import Pairing
+from malca.scans.prepared import prepare_pair
+from malca.simulation.posed import Mixture
 from malca.training.examples import draw_survey
 from malca.training.scorers import fit_scorer, minimize
 from malca.training.truth import TrueWarp, known_pairs

@@ -9,7 +9,7 @@ from helpers import move, write_deforming_pair, write_log
 from scipy.spatial import KDTree
 
 from malca.datasets.meshes import read_anime
-from malca.posed import true_places
+from malca.simulation.posed import true_places
 from malca.training import open_training_data
 
 NAMES = "train/room/cloud_bin_3.pth", "train/room/cloud_bin_0.pth"

@@ -4,11 +4,11 @@ import torch
 from helpers import misplacement, pose
 
 from malca.geometry.transforms import transform
+from malca.matching.hypotheses import MatchSet, distinct_poses, pose_distances, propose_poses
 from malca.ops.neighbors import NeighborIndex
-from malca.rigid.free_space import FreeSpace
-from malca.rigid.hypotheses import MatchSet, distinct_poses, pose_distances, propose_poses
 from malca.rigid.refinement import Anchors, Surface, refine_poses
 from malca.rigid.search import ATTEMPTS
+from malca.scans.free_space import FreeSpace
 
 TRUTH = torch.tensor(pose((0.4, 1, -2), (5, -3, 8)), dtype=torch.float32)
 

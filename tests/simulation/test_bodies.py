@@ -4,10 +4,10 @@ import trimesh
 from helpers import move
 from scipy.spatial import KDTree
 
-from malca.posed import true_places
 from malca.simulation import MeshSequence, view_sequence
 from malca.simulation.bodies import KINDS, make_body
 from malca.simulation.isosurface import extract_surface
+from malca.simulation.posed import true_places
 
 
 def test_the_surface_of_a_ball_is_closed_and_round():

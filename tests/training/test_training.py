@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from malca import Config, MaLCARegistrar
 from malca.cli import main
-from malca.network import PairBatch
+from malca.model.network import PairBatch
 from malca.training import Recipe, loop, open_training_data, scorers, starting_point
 from malca.training.examples import BatchStream
 from malca.training.losses import contrastive_loss, focal_loss

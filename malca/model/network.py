@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from malca._padding import pad
+from malca._tensors import pad
 from malca.config import Config
 from malca.geometry.pyramid import Pyramid, stack_pyramids
 from malca.matches import Matches

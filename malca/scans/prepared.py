@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from malca.frame import Frame, drop_strays, normalize
 from malca.geometry.pyramid import Pyramid, seen_from
 from malca.geometry.scale import robust_center, shared_voxel_size, voxel_size_for
-from malca.inputs import as_length, as_position, clean_cloud
-from malca.network import Network
+from malca.model.network import Network
 from malca.ops.threads import side_by_side
-from malca.rigid.scan import Scan
-from malca.rigid.viewpoint import ViewpointFinder, ViewpointRule
+from malca.scans.encoded import Scan
+from malca.scans.frame import Frame, drop_strays, normalize
+from malca.scans.inputs import as_length, as_position, clean_cloud
+from malca.scans.viewpoint import ViewpointFinder, ViewpointRule
 
 _REMEMBERED = 12
 _SIZES_PER_OCTAVE = 3

@@ -9,16 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.geometry.scale import sample_rows
 from malca.matches import Matches
+from malca.matching.hypotheses import MatchSet, distinct_poses, propose_poses
 from malca.matching.rematcher import LocalRematcher
-from malca.network import Network
+from malca.model.network import Network
 from malca.nn.blockwise import log_partitions
 from malca.rigid.evidence import Side, gather_evidence
-from malca.rigid.hypotheses import MatchSet, distinct_poses, propose_poses
 from malca.rigid.refinement import Anchors, refine_poses
-from malca.rigid.scan import Scan
+from malca.scans.encoded import Scan
 
 SAME_POSE = 3.0  # poses that put the source closer than this are one
 _ALWAYS_TRIED = 3  # the matches may favour one pose of a symmetric shape by far

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._padding import gather
+from malca._tensors import gather
 from malca.geometry.pyramid import Pyramid
 from malca.geometry.range_image import RangeImages, dilate
 from malca.geometry.scale import sample_rows

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from malca.frame import Frame, pose_to_caller
 from malca.geometry.normals import turn_normals
 from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import rotate, transform
 from malca.nonrigid.problem import Deformation
 from malca.ops.neighbors import NeighborIndex
-from malca.prepared import PreparedScan
 from malca.result import PointMatches, Registration
-from malca.rigid.pairing import Pairing
 from malca.rigid.refinement import Anchors, Surface
 from malca.rigid.verdict import Fit, measure_fit, reach_verdict
+from malca.scans.frame import Frame, pose_to_caller
+from malca.scans.pair import Pairing
+from malca.scans.prepared import PreparedScan
 from malca.warp_field import WarpField
 
 

@@ -6,13 +6,13 @@ from functools import cached_property
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca.frame import Frame
 from malca.geometry.pyramid import Level
-from malca.network import Encoding
+from malca.model.network import Encoding
 from malca.ops.neighbors import NeighborIndex
-from malca.rigid.free_space import FreeSpace
 from malca.rigid.refinement import Surface
-from malca.rigid.viewpoint import ViewpointFinder
+from malca.scans.frame import Frame
+from malca.scans.free_space import FreeSpace
+from malca.scans.viewpoint import ViewpointFinder
 
 
 @dataclass(frozen=True)

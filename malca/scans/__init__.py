@@ -1,0 +1,1 @@
+"""Input, working frames, prepared and encoded scans, and a pair of them."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypedDict
 
 import torch
 import torch.nn.functional as F
@@ -62,6 +62,17 @@ class Mamba(nn.Module):
         for shift, tap in enumerate(taps.flip(0)):
             out = torch.addcmul(out, F.pad(x, (0, 0, shift, 0))[:, : x.shape[1]] if shift else x, tap)
         return out
+
+
+class EncoderOptions(TypedDict, total=False):
+    """The keywords of `BiMambaEncoder`."""
+
+    depth: int
+    order: Curve
+    second_scan: SecondScan
+    d_state: int
+    d_conv: int
+    expand: int
 
 
 class BiMambaEncoder(nn.Module):

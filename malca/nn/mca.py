@@ -1,14 +1,15 @@
 """The Mamba and cross-attention layer."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
 from malca._tensors import Shapes, mask_or_all, zero_padding
-from malca.nn.attention import Attention
-from malca.nn.mamba import BiMambaEncoder
+from malca.nn.attention import Attention, MlpInput
+from malca.nn.mamba import BiMambaEncoder, EncoderOptions
 from malca.nn.rotary import rotary_positions
 
 Mixer = Literal["mamba", "attention"]
@@ -35,6 +36,8 @@ class MCALayer(nn.Module):
         dim: the features' width, a multiple of ``heads``.
         heads: of the attention.
         mixer: what works within a cloud: ``"mamba"``, or ``"attention"`` for self-attention.
+        mlp_input: what attention's MLP gets beside the message: the normed ``"feature"``, or its ``"query"``, as in
+            eq. 8.
         rotary: whether attention sees positions, through the rotary code. It depends on the clouds' orientation.
         unit: the rotary code's length, in the points' units.
         **encoder: options of `BiMambaEncoder`, such as ``order`` and ``second_scan``.
@@ -58,9 +61,10 @@ class MCALayer(nn.Module):
         *,
         heads: int = 4,
         mixer: Mixer = "mamba",
+        mlp_input: MlpInput = "feature",
         rotary: bool = False,
         unit: float = 0.08,
-        **encoder: Any,
+        **encoder: Unpack[EncoderOptions],
     ) -> None:
         super().__init__()
         if mixer not in ("mamba", "attention"):
@@ -68,8 +72,8 @@ class MCALayer(nn.Module):
         if mixer == "attention" and encoder:
             raise TypeError(f"self-attention takes no encoder options, got {', '.join(encoder)}")
         self.dim, self.rotary, self.unit = dim, rotary, unit
-        self.within = BiMambaEncoder(dim, **encoder) if mixer == "mamba" else Attention(dim, heads)
-        self.across = Attention(dim, heads)
+        self.within = BiMambaEncoder(dim, **encoder) if mixer == "mamba" else Attention(dim, heads, mlp_input)
+        self.across = Attention(dim, heads, mlp_input)
 
     def forward(
         self,

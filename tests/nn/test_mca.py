@@ -3,17 +3,19 @@ import torch
 from helpers import random_clouds, scatter_padding
 
 from malca import MCALayer
-from malca.nn.attention import Attention
 from malca.nn.rotary import rotary_encode
 
 
-def test_attention_follows_the_equations():
-    block, features, context = Attention(12, heads=2), torch.randn(5, 12), torch.randn(7, 12)
+@pytest.mark.parametrize("mlp_input", ["feature", "query"])
+def test_attention_follows_the_equations(mlp_input):
+    block = MCALayer(12, heads=2, mlp_input=mlp_input).across
+    features, context = torch.randn(5, 12), torch.randn(7, 12)
     own, other = block.norm(features), block.norm(context)
     heads = zip(block.query(own).chunk(2, 1), block.key(other).chunk(2, 1), block.value(other).chunk(2, 1), strict=True)
     message = torch.cat([(q @ k.T / 6**0.5).softmax(1) @ v for q, k, v in heads], 1)
+    kept = own @ block.query.weight.T if mlp_input == "query" else own
     torch.testing.assert_close(
-        block(features[None], context[None])[0], features + block.mlp(torch.cat([own, message], 1))
+        block(features[None], context[None])[0], features + block.mlp(torch.cat([kept, message], 1))
     )
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from malca.geometry.transforms import to_matrix
 from malca.ops.svd import proper_svd
+from malca.ops.threads import fork_safe
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class RigidFit:
         return RigidFit(self.rotation.mT, -(self.rotation * self.translation[..., None]).sum(-2), self.valid)
 
 
+@fork_safe
 def weighted_svd(source: Tensor, target: Tensor, weights: Tensor | None = None) -> RigidFit:
     """Minimise the weighted sum of ``|R source + t - target|²`` over rotations and translations (eq. 1, 17).
 

@@ -2,32 +2,57 @@
 
 import sys
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, TypeVar, cast
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
 import torch
+from numba.core.caching import FunctionCache
 from torch import Tensor
+from typing_extensions import override
+
+from malca.ops.threads import disguised
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Everything but the promise of finite values: searches compare against infinity.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
-kernel: Callable[[Callable[..., Any]], Any] = numba.njit(
-    cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy"
-)
-exact_kernel: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+
+class _OptionalCache(FunctionCache):
+    """A kernel that cannot be saved, as on a full disk, still runs."""
+
+    @override
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    # As ``cache=True`` does. Where no folder can be written, each process compiles for itself.
+    with suppress(RuntimeError):
+        compiled._cache = _OptionalCache(function)
+    return compiled
+
+
+kernel: Callable[[Callable[..., Any]], Any] = partial(_compile, fastmath=_FAST_MATH)
+exact_kernel: Callable[[Callable[..., Any]], Any] = _compile
 
 
 def untraced(function: _Function) -> _Function:
     """Keep ``torch.compile`` out of a caller of kernels. Its own ``disable`` would add seconds of imports."""
+    disabled = None
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
+        nonlocal disabled
+        if disabled is None and "torch._dynamo" in sys.modules:
+            disabled = torch.compiler.disable(function)
+        return (function if disabled is None else disabled)(*args, **kwargs)
 
-    call.__code__ = call.__code__.replace(co_name=function.__name__)  # recompilations are counted by code object
-    return cast(_Function, wraps(function)(call))
+    return disguised(call, function)
 
 
 def as_array(tensor: Tensor, dtype: torch.dtype = torch.float32) -> np.ndarray:

@@ -3,22 +3,56 @@
 Python threads stand in for Numba's ``parallel=True``, whose OpenMP runtime kills forked processes.
 """
 
+import multiprocessing
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 import torch
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_IMPORTING_PROCESS = os.getpid()
+
+
+def fork_safe(function: _Function) -> _Function:
+    """In a forked process, run ``function`` on one torch thread, and restore the count afterwards.
+
+    Once torch has used several threads, its OpenMP runtime hangs in a forked child that asks for more than one.
+    """
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or not _forked() or (threads := torch.get_num_threads()) == 1:
+            return function(*args, **kwargs)
+        torch.set_num_threads(1)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            torch.set_num_threads(threads)
+
+    return disguised(call, function)
+
+
+def disguised(wrapper: Callable[..., Any], function: _Function) -> _Function:
+    """``wraps``, and a code object of its own, since ``torch.compile`` counts recompilations by code object."""
+    wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
+    return cast(_Function, wraps(function)(wrapper))
+
+
+def _forked() -> bool:
+    # A worker may be the first to import this module.
+    worker = multiprocessing.parent_process() is not None
+    return os.getpid() != _IMPORTING_PROCESS or (worker and multiprocessing.get_start_method(True) == "fork")
 
 
 @cache
-def _pool(torch_threads: int | None = None) -> ThreadPoolExecutor:
-    guard_forks()
+def _pool(process: int, torch_threads: int | None = None) -> ThreadPoolExecutor:
+    """One for each ``process``: a fork copies a pool, but not its threads."""
     pinning = threading.Lock()
 
     def pin() -> None:
@@ -34,13 +68,9 @@ def _pool(torch_threads: int | None = None) -> ThreadPoolExecutor:
 
 @cache
 def guard_forks() -> None:
-    """Once torch has used several threads, its OpenMP runtime hangs in a forked child that asks for more than one.
-
-    So children get one, as DataLoader's workers do.
-    """
+    """Gives every forked child one torch thread. `fork_safe` replaces it."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_pool.cache_clear)
-        os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def run_split(function: Callable[..., None], count: int, *args: Any, grain: int = 1) -> None:
@@ -50,7 +80,8 @@ def run_split(function: Callable[..., None], count: int, *args: Any, grain: int 
     """
     parts = max(1, min(torch.get_num_threads(), count // grain))
     bounds = [count * part // parts for part in range(parts + 1)]
-    others = [_pool().submit(function, bounds[part], bounds[part + 1], *args) for part in range(1, parts)]
+    pool = _pool(os.getpid())
+    others = [pool.submit(function, bounds[part], bounds[part + 1], *args) for part in range(1, parts)]
     function(0, bounds[1], *args)
     for other in others:
         other.result()
@@ -69,5 +100,5 @@ def side_by_side(function: Callable[[_Item], _Result], first: _Item, second: _It
 
     if (threads := torch.get_num_threads()) < 2:
         return run(first), run(second)
-    one, other = (_pool(threads // 2).submit(run, item) for item in (first, second))
+    one, other = (_pool(os.getpid(), threads // 2).submit(run, item) for item in (first, second))
     return one.result(), other.result()

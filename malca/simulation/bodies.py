@@ -1,4 +1,4 @@
-"""Deforming shapes, as mesh sequences: skinned bipeds and quadrupeds, and bent sheets."""
+"""Deforming shapes, as mesh sequences: skinned bodies, bent sheets and squeezed organs."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,13 @@ from scipy.special import softmax
 
 from malca.ops.voxels import voxel_pool
 from malca.simulation.isosurface import extract_surface
+from malca.simulation.postures import BIPED, QUADRUPED, random_play, random_posture
 from malca.simulation.shapes import grid_faces, waves
-from malca.simulation.skeletons import Bone, Skeleton, biped, quadruped
+from malca.simulation.skeletons import PARTS, Bone, Skeleton, biped, centaur, organ, quadruped
 
 _GRID, _REACH = 0.018, 0.06
-KINDS = {"biped": 0.46, "quadruped": 0.46, "sheet": 0.08}
+KINDS = {"biped": 0.38, "quadruped": 0.54, "sheet": 0.04, "organ": 0.04, "centaur": 0.0}  # shares in training
+PART_LABELS = 2 * len(PARTS)
 
 
 class MeshSequence(NamedTuple):
@@ -24,23 +26,38 @@ class MeshSequence(NamedTuple):
     faces: np.ndarray  # (T, 3)
 
 
-def make_body(rng: Generator, frames: int, kind: str | None = None) -> MeshSequence:
-    """A new shape of one of the `KINDS`, in ``frames`` poses."""
+def make_body(
+    rng: Generator, frames: int, kind: str | None = None, postures: float = 0.0, variety: float = 0.0
+) -> tuple[MeshSequence, np.ndarray | None]:
+    """A new shape of one of the `KINDS` in ``frames`` poses, and each vertex's part and side if it has limbs.
+
+    Args:
+        postures: the share of the frames in which the whole body sits, lies, curls up or the like.
+        variety: how much the lengths and girths of the parts vary, as a share; each frame is then another subject.
+    """
     kind = kind or str(rng.choice(list(KINDS), p=list(KINDS.values())))
+    if kind not in KINDS:
+        raise ValueError(f"kind must be one of {', '.join(KINDS)}, got {kind!r}")
     if kind == "sheet":
-        return _sheet(rng, frames)
-    skeleton = {"biped": biped, "quadruped": quadruped}[kind](rng)
+        return _sheet(rng, frames), None
+    if kind == "organ":
+        return _organ(rng, frames), None
+    skeleton = {"biped": biped, "quadruped": quadruped, "centaur": centaur}[kind](rng)
     vertices, faces = _skin(rng, skeleton)
     weights = softmax(np.stack([_distance(bone, vertices) for bone in skeleton], 1) / -rng.uniform(0.008, 0.02), 1)
-    usual, vigour, ripple = _random_angles(rng, skeleton), min(1, rng.uniform(0.3, 1.3)), rng.uniform(-0.003, 0.004)
+    usual, vigour, ripple = random_play(rng, skeleton), min(1, rng.uniform(0.3, 1.3)), rng.uniform(-0.003, 0.004)
     poses = []
     for _ in range(frames):
-        motions = _bone_motions(skeleton, usual + vigour * (_random_angles(rng, skeleton) - usual))
-        blended = (weights @ motions[:, :3].reshape(-1, 12)).reshape(-1, 3, 4)
+        angles = usual + vigour * (random_play(rng, skeleton) - usual)
+        if rng.random() < postures:
+            angles = 0.35 * angles + random_posture(rng, skeleton, BIPED if kind == "biped" else QUADRUPED)
+        motions = _bone_motions(skeleton, angles, _random_build(rng, skeleton, variety))
+        blended = (weights @ motions.reshape(-1, 12)).reshape(-1, 3, 4)
         posed = np.einsum("vij,vj->vi", blended[..., :3], vertices) + blended[..., 3]
         # Cloth and muscle move on their own.
         poses.append(posed + _wobble(rng, vertices, max(0, ripple), 0.2) + _wobble(rng, vertices, 0.004, 0.8))
-    return MeshSequence(np.array(poses), faces)
+    parts = np.array([PARTS.index(bone.part) for bone in skeleton])[weights.argmax(1)]
+    return MeshSequence(np.array(poses), faces), 2 * parts + (vertices[:, 1] > 0)
 
 
 def _wobble(rng: Generator, points: np.ndarray, size: float, wavelength: float) -> np.ndarray:
@@ -65,7 +82,9 @@ def _skin(rng: Generator, skeleton: Skeleton) -> tuple[np.ndarray, np.ndarray]:
     density = np.full((highs.max(0) - corner + 2).astype(int), 1e-12)
     for bone, low, high in zip(skeleton, (lows - corner).astype(int), (highs - corner).astype(int), strict=True):
         block = tuple(map(slice, low, high))
-        density[block] += np.exp(_distance(bone, (np.moveaxis(np.mgrid[block], 0, -1) + corner) * _GRID) / -blend)
+        flesh = np.exp(_distance(bone, (np.moveaxis(np.mgrid[block], 0, -1) + corner) * _GRID) / -blend)
+        # A sum would leave a ring at each joint of a chain, which no real body offers a matcher.
+        density[block] = (np.maximum if bone.joint in ("spine", "tail", "trunk") else np.add)(density[block], flesh)
     vertices, faces = extract_surface(-np.log(density))
     vertices = (vertices + corner) * _GRID
     for wavelength, most in ((0.1, 0.003), (0.25, 0.007), (0.8, 0.012)):
@@ -77,18 +96,35 @@ def _skin(rng: Generator, skeleton: Skeleton) -> tuple[np.ndarray, np.ndarray]:
     return vertices, faces
 
 
-def _random_angles(rng: Generator, skeleton: Skeleton) -> np.ndarray:
-    low, high = np.array([bone.limits for bone in skeleton]).transpose(2, 0, 1)
-    return (low + (high - low) * rng.beta(0.7, 0.7, low.shape)) * rng.uniform(0.4, 1.1, (len(low), 1))
+def _random_build(rng: Generator, skeleton: Skeleton, variety: float) -> np.ndarray:
+    """Each bone's change ``(B, 3, 3)`` of length and girth, alike within a part and on both sides."""
+    factors = rng.lognormal(0, variety, (len(PARTS), 2)) * rng.lognormal(0, [0.5 * variety, variety])
+    length, girth = factors[[PARTS.index(bone.part) for bone in skeleton]].T[..., None, None]
+    axes = np.array([(bone.end - bone.start) / np.linalg.norm(bone.end - bone.start) for bone in skeleton])
+    return girth * np.eye(3) + (length - girth) * axes[:, :, None] * axes[:, None]
 
 
-def _bone_motions(skeleton: Skeleton, angles: np.ndarray) -> np.ndarray:
-    motions = np.tile(np.eye(4), (len(skeleton), 1, 1))
-    for k, (bone, turn) in enumerate(zip(skeleton, Rotation.from_euler("xyz", angles).as_matrix(), strict=True)):
-        motions[k, :3, :3], motions[k, :3, 3] = turn, bone.start - turn @ bone.start
+def _bone_motions(skeleton: Skeleton, angles: np.ndarray, build: np.ndarray) -> np.ndarray:
+    """Affine maps ``(B, 3, 4)``. A bone inherits its parent's turn, but not its change of build."""
+    turns, motions = Rotation.from_euler("xyz", angles).as_matrix(), np.empty((len(skeleton), 3, 4))
+    for k, bone in enumerate(skeleton):
+        joint = bone.start
         if bone.parent >= 0:
-            motions[k] = motions[bone.parent] @ motions[k]
+            turns[k], joint = turns[bone.parent] @ turns[k], motions[bone.parent] @ np.append(joint, 1)
+        linear = turns[k] @ build[k]
+        motions[k, :, :3], motions[k, :, 3] = linear, joint - linear @ bone.start
     return motions
+
+
+def _organ(rng: Generator, frames: int) -> MeshSequence:
+    """Squeezed along a direction at constant volume, and kneaded."""
+    rest, faces = _skin(rng, organ(rng))
+    poses = []
+    for _ in range(frames):
+        turn, squeeze = Rotation.random(rng=rng).as_matrix(), rng.uniform(0.8, 1)
+        squeezed = (rest @ turn * squeeze ** np.array([1, -0.5, -0.5])) @ turn.T
+        poses.append(squeezed + _wobble(rng, rest, rng.uniform(0.01, 0.05), 1.6) + _wobble(rng, rest, 0.006, 0.5))
+    return MeshSequence(np.array(poses), faces)
 
 
 def _sheet(rng: Generator, frames: int, cells: int = 64) -> MeshSequence:

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def extract_surface(field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Vertices ``(V, 3)``, in grid steps, and faces ``(T, 3)``. The field must be positive on the grid's border."""
+    """Vertices ``(V, 3)``, in grid steps, and faces ``(T, 3)`` that face the positive side, as the border must be."""
     inside, steps = field < 0, np.eye(3, dtype=int)
     quads, crossings = [], []
     for axis in range(3):
@@ -13,6 +13,7 @@ def extract_surface(field: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         crossings.append(edges + (near / (near - far))[:, None] * steps[axis])
         u, v = steps[(axis + 1) % 3], steps[(axis + 2) % 3]
         cells = edges[:, None] - np.array([0 * u, u, u + v, v])
+        cells[near >= 0] = cells[near >= 0, ::-1]
         quads.append(np.ravel_multi_index(tuple(np.moveaxis(cells, -1, 0)), field.shape))
     corners = np.unique(np.concatenate(quads).ravel(), return_inverse=True)[1]
     sums = [np.bincount(corners, np.repeat(values, 4)) for values in np.concatenate(crossings).T]

@@ -17,6 +17,8 @@ class PosedScan(NamedTuple):
     pose: np.ndarray  # (4, 4), from that frame to the scene's
     viewpoint: np.ndarray | None  # the sensor's position in that frame; None for merged scans
     flows: Mapping[int, np.ndarray] | None = None
+    parts: np.ndarray | None = None  # (N,), each point's body part and side
+    mesh: tuple[np.ndarray, np.ndarray] | None = None  # the vertices and faces that the points were drawn from
 
     def transform_to(self, target: "PosedScan") -> np.ndarray:
         return np.linalg.solve(target.pose, self.pose)
@@ -29,6 +31,8 @@ class PosedScan(NamedTuple):
             self.pose @ frame,
             None if self.viewpoint is None else (self.viewpoint - origin) @ rotation,
             None if self.flows is None else {j: flow @ rotation for j, flow in self.flows.items()},
+            self.parts,
+            None if self.mesh is None else ((self.mesh[0] - origin) @ rotation, self.mesh[1]),
         )
 
 

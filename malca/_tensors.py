@@ -1,5 +1,7 @@
 """Padded batches, whose padding may sit anywhere and hold anything, and shape checks with clear errors."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -14,10 +16,38 @@ def zero_padding(values: Tensor, mask: Tensor | None) -> Tensor:
     return values if mask is None else torch.where(mask[..., None], values, 0)
 
 
+def under_torch_func() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def can_branch() -> bool:
+    """Whether code may branch on a tensor's values: not while ``torch.compile`` or ``torch.func`` traces it."""
+    return not (torch.compiler.is_compiling() or under_torch_func())
+
+
+def surely_finite(*tensors: Tensor) -> bool:
+    """A quick test, which may say no to finite values."""
+    return can_branch() and math.isfinite(sum(float(tensor.detach().sum()) for tensor in tensors))
+
+
+def usable_rows(mask: Tensor | None, *tensors: Tensor) -> Tensor | None:
+    """The mask, less the rows that are not finite in one of ``tensors`` ``(B, N, C)``."""
+    if surely_finite(*tensors):
+        return mask
+    return torch.stack([mask_or_all(mask, tensors[0]), *(tensor.isfinite().all(-1) for tensor in tensors)]).all(0)
+
+
+def flag_unusable(values: Tensor, mask: Tensor | None, usable: Tensor | None) -> Tensor:
+    """NaN in the real rows that `usable_rows` left out, so that a fault before a block still shows after it."""
+    if usable is None or usable is mask:
+        return values
+    return values.masked_fill((mask_or_all(mask, values) & ~usable)[..., None], torch.nan)
+
+
 def take_rows(values: Tensor, rows: Tensor) -> Tensor:
     """Rows ``(B, ...)`` of ``values`` ``(B, N, C)``, as ``(B, ..., C)``."""
     batch, length, _ = values.shape
-    first = torch.arange(batch, device=rows.device).view(-1, *[1] * (rows.ndim - 1)) * length
+    first = torch.arange(batch, device=rows.device).view(batch, *[1] * (rows.ndim - 1)) * length
     return gather(values.flatten(0, 1), rows + first)
 
 

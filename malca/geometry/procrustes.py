@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
-from malca.geometry.transforms import to_matrix
+from malca._tensors import can_branch, surely_finite
+from malca.geometry.transforms import cross_matrix, to_matrix
 from malca.ops.svd import proper_svd
 from malca.ops.threads import fork_safe
 
@@ -36,6 +38,10 @@ class RigidFit:
         return RigidFit(self.rotation.mT, -(self.rotation * self.translation[..., None]).sum(-2), self.valid)
 
 
+# So that a function under ``torch.func`` may return one.
+register_pytree_node(RigidFit, lambda fit: ([*fit, fit.valid], None), lambda parts, _: RigidFit(*parts))
+
+
 @fork_safe
 def weighted_svd(source: Tensor, target: Tensor, weights: Tensor | None = None) -> RigidFit:
     """Minimise the weighted sum of ``|R source + t - target|²`` over rotations and translations (eq. 1, 17).
@@ -43,6 +49,7 @@ def weighted_svd(source: Tensor, target: Tensor, weights: Tensor | None = None) 
     The result is never a reflection, and it and its gradients are finite on symmetric and on degenerate input.
     A point of weight 0 may hold anything, NaN included. A problem with no weight, or with a NaN that has weight, gives
     the identity and is not ``valid``. Half precision is solved and returned in float32.
+    It works under ``torch.func`` and ``torch.compile``; there a negative weight counts as NaN, and raises no error.
 
     Args:
         source, target: ``(..., N, 3)``.
@@ -57,12 +64,12 @@ def weighted_svd(source: Tensor, target: Tensor, weights: Tensor | None = None) 
     _check_shapes(source, target, weights)
     dtype = torch.promote_types(torch.result_type(source, target), torch.float32)
     weights = source.new_ones(source.shape[-2]) if weights is None else weights
-    if (weights < 0).any():
+    if can_branch() and (weights < 0).any():
         raise ValueError(f"weights must not be negative, got {float(weights.detach().min())}")
     with torch.autocast(source.device.type, enabled=False):
         source, target, weights = source.to(dtype), target.to(dtype), weights.to(dtype)[..., None]
-        if not (source.sum() + target.sum() + weights.sum()).isfinite():
-            finite = (source.isfinite() & target.isfinite()).all(-1, keepdim=True) & weights.isfinite()
+        if not surely_finite(source, target, weights):
+            finite = (source.isfinite() & target.isfinite()).all(-1, keepdim=True) & weights.isfinite() & (weights >= 0)
             usable = finite & (finite | (weights == 0)).all(-2, keepdim=True)
             source, target, weights = (torch.where(usable, x, 0) for x in (source, target, weights))
         total = weights.sum(-2, keepdim=True)
@@ -74,11 +81,9 @@ def weighted_svd(source: Tensor, target: Tensor, weights: Tensor | None = None) 
 
 def fit_from_moments(covariance: Tensor, source_mean: Tensor, target_mean: Tensor) -> RigidFit:
     """`weighted_svd`, given the means ``(..., 3)`` and the covariance ``(..., 3, 3)`` of target (rows) with source."""
-    rotation, valid = _NearestRotation.apply(covariance.reshape(-1, 3, 3))
-    rotation = rotation.view(covariance.shape)
-    return RigidFit(
-        rotation, target_mean - (rotation * source_mean[..., None, :]).sum(-1), valid.view(covariance.shape[:-2])
-    )
+    rotation, values, _ = _NearestRotation.apply(covariance)
+    valid = values[..., 1] + values[..., 2] > _least_sum(values)
+    return RigidFit(rotation, target_mean - (rotation * source_mean[..., None, :]).sum(-1), valid)
 
 
 def _check_shapes(source: Tensor, target: Tensor, weights: Tensor | None) -> None:
@@ -90,22 +95,53 @@ def _check_shapes(source: Tensor, target: Tensor, weights: Tensor | None) -> Non
         raise ValueError(f"weights must have shape (..., {source.shape[-2]}), got {tuple(weights.shape)}")
 
 
+def _least_sum(values: Tensor) -> Tensor:
+    """Two of the singular ``values`` ``(..., 3)`` fix the turn about the third's axis if their sum is above this."""
+    return 30 * torch.finfo(values.dtype).eps * values[..., 0]
+
+
 class _NearestRotation(torch.autograd.Function):
     """Its derivative divides by sums of singular values. The SVD's divides by differences, 0 under symmetry."""
 
     @staticmethod
-    def forward(ctx: Any, matrices: Tensor) -> tuple[Tensor, Tensor]:
-        u, s, v = proper_svd(matrices)
-        sums = s[:, :, None] + s[:, None]
-        determined = sums > 30 * torch.finfo(s.dtype).eps * s[:, :1, None]
-        ctx.save_for_backward(u, v, torch.where(determined, 1 / sums, 0))
-        valid = determined[:, 1, 2].clone()
-        ctx.mark_non_differentiable(valid)
-        return torch.where(determined[:, :1, :1], u @ v.mT, torch.eye(3, dtype=s.dtype, device=s.device)), valid
+    def forward(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The rotations, the singular values and the right singular vectors of ``(..., 3, 3)``."""
+        u, s, v = (part.view(*matrices.shape[:-2], *part.shape[1:]) for part in proper_svd(matrices.reshape(-1, 3, 3)))
+        return torch.where(s[..., :1, None] > 0, u @ v.mT, torch.eye(3, dtype=s.dtype, device=s.device)), s, v
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> Tensor:
-        u, v, inverse_sums = ctx.saved_tensors
-        local = u.mT @ grad @ v
-        return u @ ((local - local.mT) * inverse_sums) @ v.mT
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: tuple[Tensor, Tensor, Tensor]) -> None:
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.save_for_backward(*inputs, *output)
+        ctx.save_for_forward(*inputs, *output)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        return _rotation_change(grads[0], *ctx.saved_tensors)
+
+    @staticmethod
+    def jvp(ctx: Any, *changes: Tensor) -> tuple[Tensor, None, None]:
+        return _rotation_change(changes[0], *ctx.saved_tensors), None, None
+
+    @staticmethod
+    def vmap(_info: Any, axes: tuple[int], *matrices: Tensor) -> tuple[Any, tuple[int, int, int]]:
+        return _NearestRotation.apply(matrices[0].movedim(axes[0], 0)), (0, 0, 0)
+
+
+def _rotation_change(change: Tensor, matrices: Tensor, rotation: Tensor, s: Tensor, v: Tensor) -> Tensor:
+    """How the nearest rotation follows a ``change`` of the matrices; it does not turn about an axis that is free.
+
+    The map is its own adjoint, so it serves both modes. It is differentiable in turn: ``s`` and ``v`` only give the
+    scale and the free axes.
+    """
+    with torch.autocast(s.device.type, enabled=False):
+        eye = torch.eye(3, dtype=s.dtype, device=s.device)
+        scale = torch.where(s[..., :1, None] > 0, s[..., :1, None], 1)
+        free = (v * (s.roll(1, -1) + s.roll(2, -1) <= _least_sum(s)[..., None])[..., None, :]) @ v.mT  # a projection
+        stretch = rotation.mT @ matrices / scale  # symmetric
+        stiffness = stretch.diagonal(0, -2, -1).sum(-1)[..., None, None] * eye - stretch + free
+        cofactors = torch.linalg.cross(stiffness.roll(-1, -2), stiffness.roll(-2, -2))
+        determinant = (cofactors[..., :1, :] * stiffness[..., :1, :]).sum(-1, keepdim=True)
+        torque = torch.linalg.cross(rotation.mT @ change, eye.expand_as(change)).sum(-2)[..., None]
+        turn = (eye - free) @ cofactors @ torque / (determinant * scale)
+        return rotation @ cross_matrix(turn[..., 0])

@@ -3,6 +3,7 @@ import roma
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.func import grad, hessian, jacfwd, jacrev, vmap
 
 from malca import weighted_svd
 
@@ -25,7 +26,42 @@ def test_equals_roma_on_values_and_gradients(leading, count, dtype):
 def test_gradients_are_right_on_symmetric_input():
     points = OCTAHEDRON.double()
     arguments = [x.clone().requires_grad_() for x in (points, points, torch.ones(6).double())]
-    assert torch.autograd.gradcheck(lambda *x: weighted_svd(*x).matrix, arguments)
+    assert torch.autograd.gradcheck(lambda *x: weighted_svd(*x).matrix, arguments, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(lambda *x: weighted_svd(*x).matrix, arguments, check_fwd_over_rev=True)
+
+
+def by_plain_svd(source, target, weights):
+    """Right to any order, as long as the singular values differ."""
+    source, target = (x - (weights / weights.sum()) @ x for x in (source, target))
+    u, _, vh = torch.linalg.svd((target.T * weights) @ source)
+    return u @ vh
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "transform",
+    [lambda f: f, grad, jacrev, jacfwd, hessian, lambda f: jacrev(jacrev(f))],
+    ids=["value", "grad", "jacrev", "jacfwd", "hessian", "jacrev twice"],
+)
+def test_torch_func_gives_what_it_gives_for_a_plain_svd(transform, dtype):
+    source = torch.randn(3, 9, 3, dtype=dtype) * torch.tensor([1, 2, 3])
+    arguments = (
+        source,
+        source @ roma.random_rotmat(3, dtype=dtype) + 0.1 * torch.randn_like(source),
+        source[..., 0].exp(),
+    )
+    ours, plain = transform(lambda *x: weighted_svd(*x).rotation[0, 1]), transform(lambda *x: by_plain_svd(*x)[0, 1])
+    expected = torch.stack([plain(*problem) for problem in zip(*arguments, strict=True)])
+    torch.testing.assert_close(ours(*(x[0] for x in arguments)), expected[0], atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(vmap(ours)(*arguments), expected, atol=1e-4, rtol=1e-3)
+
+
+def test_vmap_returns_the_batched_fit_with_its_faults_flagged():
+    source, target, weights = torch.randn(8, 4, 3), torch.randn(8, 3), torch.rand(4, 8)
+    source[0, 1], weights[2, 0] = torch.nan, -1
+    fit = vmap(weighted_svd, (1, None, 0))(source, target, weights)
+    assert fit.valid.tolist() == [True, False, False, True]
+    torch.testing.assert_close(fit.matrix[::3], weighted_svd(source.transpose(0, 1)[::3], target, weights[::3]).matrix)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

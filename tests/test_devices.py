@@ -45,3 +45,11 @@ def test_a_gpu_registers_as_the_cpu_does(model, pair, request):
     registrar = MaLCARegistrar.from_pretrained(model)
     expected = registrar.register(source, target).warp(source)
     assert mean_gap(registrar.to("cuda").register(source, target).warp(source), expected) < 0.01
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("model", "pair"), CASES)
+def test_a_gpu_gives_the_same_result_on_every_run(model, pair, request):
+    source, target, _ = request.getfixturevalue(pair)
+    registrar = MaLCARegistrar.from_pretrained(model).to("cuda")
+    np.testing.assert_array_equal(*(registrar.register(source, target).warp(source) for _ in range(2)))

@@ -1,9 +1,13 @@
 """What a plain install needs, and what it must never touch."""
 
 import os
+import shutil
 import subprocess
 import sys
 from importlib.metadata import requires
+from pathlib import Path
+
+import pytest
 
 import malca
 
@@ -46,6 +50,46 @@ import malca, malca.simulation
 print(malca.MaLCARegistrar().register(*malca.simulation.simulate_pair(0)[:2]).success)
 """
     assert run_python(code, PATH="") == ["True"]
+
+
+def copy_without_a_cache(folder):
+    """Returns the environment that imports the copy."""
+    shutil.copytree(Path(malca.__file__).parent, folder / "malca", ignore=shutil.ignore_patterns("__pycache__"))
+    return {"PYTHONPATH": str(folder), "NUMBA_CACHE_DIR": ""}
+
+
+def test_it_registers_where_no_cache_can_be_written(tmp_path, monkeypatch):
+    environment = copy_without_a_cache(tmp_path)
+    # Files in the folders' places, since permissions do not stop root.
+    for folder in [tmp_path, *(path for path in tmp_path.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    home = str(tmp_path / "__pycache__")
+    monkeypatch.chdir(tmp_path)
+    code = """
+import malca, malca.simulation
+print(malca.__file__, malca.MaLCARegistrar().register(*malca.simulation.simulate_pair(0)[:2]).success)
+"""
+    assert run_python(code, **environment, HOME=home, XDG_CACHE_HOME=home) == [
+        str(tmp_path / "malca/__init__.py"),
+        "True",
+    ]
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
+@pytest.mark.parametrize("full_disk", [False, True])
+def test_a_kernel_is_cached_unless_the_disk_is_full(tmp_path, monkeypatch, full_disk):
+    environment = copy_without_a_cache(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    code = f"""
+import resource
+from malca.ops.svd import _dot
+if {full_disk}:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+print(_dot((1, 2, 3), (1, 1, 1)))
+"""
+    assert run_python(code, **environment) == ["6"]
+    assert len(list(tmp_path.rglob("*.nbc"))) == (not full_disk)
 
 
 def test_blocks_import_without_the_rest():

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from malca._tensors import gather
 from malca.ops.eigen import symmetric_eigen
+from malca.ops.sums import sum_by_label
 
 
 def fit_normals(points: Tensor, rows: Tensor) -> Tensor:
@@ -20,7 +21,7 @@ def fit_normals(points: Tensor, rows: Tensor) -> Tensor:
 def pool_normals(normals: Tensor, labels: Tensor, count: int) -> Tensor:
     """The main direction of the ``normals`` ``(N, 3)`` in each of ``count`` groups. Short where they disagree."""
     outer = (normals[:, :, None] * normals[:, None]).flatten(1)
-    sums = outer.new_zeros(count, 9).index_add(0, labels.long(), outer)
+    sums = sum_by_label(outer, labels, count)
     spread, axes = symmetric_eigen((sums / torch.bincount(labels, minlength=count)[:, None]).view(-1, 3, 3))
     return axes[..., 2] * spread[:, 2:].clamp(min=0).sqrt()
 

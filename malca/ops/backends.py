@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from malca.ops import accelerators
+from malca.ops.jit import untraced
 
 _OPTIONAL: dict[str, tuple[str, Callable[[torch.device], None]]] = {
     "scan": ("mamba-ssm", accelerators.try_mamba_ssm),
@@ -39,14 +40,19 @@ def backend_for(primitive: str, device: torch.device) -> Backend:
     if name := _named.get(primitive):
         if name == "numba" and device.type != "cpu":
             raise RuntimeError(f"the numba back end of {primitive} runs on the CPU only, not on {device}")
-        if name == optional and (failure := _failure(primitive, device)):
+        if name == optional and (failure := _untraced_failure(primitive, device)):
             raise RuntimeError(f"{name} cannot run on {device}: {failure}")
         return Backend(name, "named by set_backend")
     if device.type != "cuda":
         return Backend("numba", "the fastest on a CPU") if device.type == "cpu" else Backend("torch", "runs anywhere")
-    if failure := _failure(primitive, device):
+    if failure := _untraced_failure(primitive, device):
         return Backend("torch", f"{optional} is not usable: {failure}")
     return Backend(optional, "installed, and a trial call gave the right result")
+
+
+@untraced
+def _untraced_failure(primitive: str, device: torch.device) -> str | None:
+    return _failure(primitive, device)
 
 
 @cache

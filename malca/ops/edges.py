@@ -12,7 +12,6 @@ _LONGEST = 2.0
 _SIDE_GAIN, _AGREEMENT_GAIN = 12.0, 4.0
 
 
-@untraced
 def describe_edges(centers: Tensor, supports: Tensor, rows: Tensor, radius: float) -> tuple[Tensor, Tensor, Tensor]:
     """Describe the edges from ``centers`` ``(N, 7)`` to ``supports[rows]``, with ``rows`` ``(N, K)``.
 
@@ -23,8 +22,13 @@ def describe_edges(centers: Tensor, supports: Tensor, rows: Tensor, radius: floa
     - offsets ``(N, K, 3)`` in units of ``radius``, shortened to at most 2;
     - the centres' normals ``(N, 3)`` turned to the side on which the neighbours lie, fading to 0 on a plane.
     """
-    if not centers.is_cpu:
-        return describe_edges_torch(centers, supports, rows, radius)
+    return (_describe_edges_numba if centers.is_cpu else describe_edges_torch)(centers, supports, rows, radius)
+
+
+@untraced
+def _describe_edges_numba(
+    centers: Tensor, supports: Tensor, rows: Tensor, radius: float
+) -> tuple[Tensor, Tensor, Tensor]:
     invariants, offsets, inward = (
         torch.empty(shape, dtype=torch.float32)
         for shape in ((*rows.shape, EDGE_CHANNELS), (*rows.shape, 3), (len(rows), 3))

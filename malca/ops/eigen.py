@@ -7,15 +7,23 @@ from torch import Tensor
 from malca.ops.jit import as_array, kernel, untraced
 from malca.ops.threads import run_split
 
+_TORCH_CHUNK = 2048
+
 
 @untraced
 def symmetric_eigen(matrices: Tensor) -> tuple[Tensor, Tensor]:
     """``torch.linalg.eigh`` for ``(N, 3, 3)``, without gradients: rising values, and vectors in columns."""
     if not matrices.is_cpu:
-        return torch.linalg.eigh(matrices.detach())
+        return symmetric_eigen_torch(matrices.detach())
     values, vectors = np.empty((len(matrices), 3)), np.empty((len(matrices), 3, 3))
     run_split(_jacobi, len(matrices), as_array(matrices, torch.float64), values, vectors, grain=2000)
     return torch.from_numpy(values).to(matrices.dtype), torch.from_numpy(vectors).to(matrices.dtype)
+
+
+def symmetric_eigen_torch(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """In chunks: cuSOLVER's workspace grows with the batch, and it refuses one of some 32,000 matrices."""
+    values, vectors = zip(*map(torch.linalg.eigh, matrices.split(_TORCH_CHUNK)), strict=True)
+    return torch.cat(values), torch.cat(vectors)
 
 
 @kernel

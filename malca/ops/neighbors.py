@@ -9,6 +9,7 @@ from torch import Tensor
 
 from malca.ops.accelerators import nearest_pykeops
 from malca.ops.backends import backend_for
+from malca.ops.distances import distances as all_distances
 from malca.ops.jit import as_array, kernel, untraced
 from malca.ops.threads import run_split
 
@@ -48,7 +49,7 @@ class NeighborIndex:
 
 def _nearest_torch(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
     found = [
-        torch.cdist(block, points, compute_mode="donot_use_mm_for_euclid_dist").topk(k, largest=False)
+        all_distances(block, points).topk(k, largest=False)
         for block in queries.split(max(1, _TORCH_BLOCK // max(1, len(points))))
     ]
     return torch.cat([block.values for block in found]), torch.cat([block.indices for block in found])
@@ -61,7 +62,7 @@ def nearest_by_force(
     distances, rows = search(points, queries, min(k, len(points)))
     missing = (0, max(0, k - len(points)))
     distances, rows = F.pad(distances, missing, value=math.inf), F.pad(rows, missing)
-    beyond = distances >= radius
+    beyond = ~(distances < radius)
     return distances.masked_fill(beyond, math.inf), rows.masked_fill(beyond, -1)
 
 

@@ -1,11 +1,15 @@
 """Mamba's selective scan."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
+from malca._tensors import under_torch_func
 from malca.ops import scan_kernels
 from malca.ops.accelerators import scan_mamba_ssm
 from malca.ops.backends import backend_for
@@ -15,7 +19,6 @@ from malca.ops.threads import run_split
 _TORCH_CHUNK = 256
 
 
-@untraced
 def selective_scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
     """Run ``h[t] = exp(delta[t] A) h[t-1] + delta[t] u[t] B[t]`` and return ``y[t] = h[t] . C[t]``.
 
@@ -24,25 +27,38 @@ def selective_scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) ->
     """
     dtype = torch.promote_types(u.dtype, torch.float32)
     name = backend_for("scan", u.device).name if dtype == torch.float32 else "torch"
-    scan = {"numba": _NumbaScan.apply, "mamba-ssm": scan_mamba_ssm, "torch": selective_scan_torch}[name]
-    return scan(*(tensor.to(dtype) for tensor in (u, delta, A, B, C))).to(u.dtype)
+    inputs = (tensor.to(dtype) for tensor in (u, delta, A, B, C))
+    return (selective_scan_torch(*inputs) if name == "torch" else _scan_by_kernel(name, *inputs)).to(u.dtype)
+
+
+@untraced
+def _scan_by_kernel(name: str, *inputs: Tensor) -> Tensor:
+    return _NumbaScan.apply(*inputs) if name == "numba" else scan_mamba_ssm(*inputs)
 
 
 def selective_scan_torch(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
-    """Parallel over the steps of a chunk, by doubling."""
-    state = u.new_zeros(len(u), 1, *A.shape)
-    outputs = []
-    for x, dt, b, c in zip(*(tensor.split(_TORCH_CHUNK, 1) for tensor in (u, delta, B, C)), strict=True):
-        decay, h = (dt[..., None] * A).exp(), (dt * x)[..., None] * b[:, :, None]
-        span = 1
-        while span < x.shape[1]:
-            h = torch.cat([h[:, :span], h[:, span:] + decay[:, span:] * h[:, :-span]], 1)
-            decay = torch.cat([decay[:, :span], decay[:, span:] * decay[:, :-span]], 1)
-            span *= 2
-        h = h + decay * state
-        state = h[:, -1:]
-        outputs.append((h * c[:, :, None]).sum(-1))
+    """Chunk by chunk. The backward pass computes each again, since a chunk's states are held some 16 times over."""
+    scan: Callable[..., tuple[Tensor, Tensor]] = _scan_chunk
+    needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (u, delta, A, B, C))
+    if needs_gradients and not under_torch_func():  # which cannot differentiate a checkpoint
+        scan = partial(checkpoint, _scan_chunk, use_reentrant=False, preserve_rng_state=False)
+    state, outputs = u.new_zeros(len(u), 1, *A.shape), []
+    for chunk in zip(*(tensor.split(_TORCH_CHUNK, 1) for tensor in (u, delta, B, C)), strict=True):
+        output, state = scan(state, A, *chunk)
+        outputs.append(output)
     return torch.cat(outputs, 1)
+
+
+def _scan_chunk(state: Tensor, A: Tensor, u: Tensor, delta: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
+    """The outputs and the last state. Parallel over the steps, by doubling."""
+    decay, h = (delta[..., None] * A).exp(), (delta * u)[..., None] * B[:, :, None]  # (batch, L, D, N)
+    span = 1
+    while span < u.shape[1]:
+        h = torch.cat([h[:, :span], h[:, span:] + decay[:, span:] * h[:, :-span]], 1)
+        decay = torch.cat([decay[:, :span], decay[:, span:] * decay[:, :-span]], 1)
+        span *= 2
+    h = h + decay * state
+    return (h * C[:, :, None]).sum(-1), h[:, -1:].clone()  # a view would keep all the states alive
 
 
 def _run(function: Any, u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, *more: np.ndarray) -> None:

@@ -9,12 +9,16 @@ from malca.ops.jit import as_array, kernel, untraced
 from malca.ops.threads import run_split
 
 
-@untraced
 def proper_svd(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """``U, S, V`` of finite ``(N, 3, 3)``, without gradients. The last of ``S`` takes the determinant's sign."""
     # The kernel squares the matrix, which only float32 input can afford.
     if not matrices.is_cpu or matrices.dtype != torch.float32:
         return proper_svd_torch(matrices.detach())
+    return _proper_svd_numba(matrices)
+
+
+@untraced
+def _proper_svd_numba(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     u, s, v = (np.empty((len(matrices), *shape)) for shape in ((3, 3), (3,), (3, 3)))
     run_split(_decompose, len(matrices), as_array(matrices, torch.float64), u, s, v, grain=2000)
     return torch.from_numpy(u).float(), torch.from_numpy(s).float(), torch.from_numpy(v).float()

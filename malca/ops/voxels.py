@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from malca.ops.jit import as_array, exact_kernel, untraced
+from malca.ops.sums import sum_by_label
 
 
 @untraced
@@ -27,7 +28,7 @@ def voxel_pool_torch(points: Tensor, size: float, origin: Tensor) -> tuple[Tenso
     _, labels, counts = (shifted * (1 / size)).floor().unique(dim=0, return_inverse=True, return_counts=True)
     rows = torch.arange(len(points), device=points.device)
     order = torch.empty_like(counts).scatter_reduce(0, labels, rows, "amin", include_self=False).argsort()
-    sums = shifted.new_zeros(len(counts), 3).index_add(0, labels, shifted)
+    sums = sum_by_label(shifted, labels, len(counts))
     return (sums / counts[:, None])[order], order.argsort()[labels].int()
 
 

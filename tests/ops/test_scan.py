@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from malca import set_backend
 from malca.ops.scan import selective_scan, selective_scan_torch
 
 
@@ -28,7 +29,7 @@ def inputs(batch, length, width, states):
 def values_and_gradients(scan, arguments, dtype):
     arguments = [x.to(dtype, copy=True).requires_grad_() for x in arguments]
     y = scan(*arguments)
-    weights = torch.linspace(-1, 2, y.numel(), dtype=dtype).view_as(y)
+    weights = torch.linspace(-1, 2, y.numel(), dtype=dtype, device=y.device).view_as(y)
     return [x.double() for x in (y, *torch.autograd.grad((y * weights).sum(), arguments))]
 
 
@@ -59,3 +60,37 @@ def test_huge_steps_forget_the_past():
     torch.testing.assert_close(
         selective_scan(u, delta + 1e4, A - 1, B, C), plain_loop(u, delta + 1e4, A - 1, B, C), rtol=1e-4, atol=0.1
     )
+
+
+def test_the_torch_scan_keeps_no_states_for_its_backward_pass():
+    arguments, held = [x.requires_grad_() for x in inputs(1, 1000, 32, 16)], {}
+
+    def hold(tensor):
+        held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(hold, lambda tensor: tensor):
+        selective_scan_torch(*arguments)
+    assert 0 < sum(held.values()) < 1.1 * sum(x.nbytes for x in arguments)
+
+
+def test_the_torch_scan_compiles_whole_and_works_under_torch_func():
+    arguments = inputs(2, 9, 4, 3)
+    set_backend("scan", "torch")
+    try:
+        compiled = torch.compile(selective_scan, backend="eager", fullgraph=True)(*arguments)
+        found, expected = (torch.func.jacrev(scan)(*arguments) for scan in (selective_scan, plain_loop))
+    finally:
+        set_backend("scan", None)
+    assert_agree([compiled, found], [plain_loop(*arguments), expected])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("scan", [selective_scan, selective_scan_torch])
+def test_a_gpu_scans_alike_in_little_memory(scan):
+    arguments = inputs(1, 8192, 256, 16)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    found = values_and_gradients(scan, [x.cuda() for x in arguments], torch.float32)
+    assert torch.cuda.max_memory_allocated() - before < 400e6  # all the chunks' states would take over 2 GB
+    assert_agree([x.cpu() for x in found], values_and_gradients(selective_scan, arguments, torch.float32))

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from malca._tensors import Shapes, mask_or_all, zero_padding
+from malca._tensors import Shapes, mask_or_all, usable_rows, zero_padding
+from malca.ops.threads import fork_safe
 
 Curve = Literal["morton", "hilbert", "xyz"]
 _MAX_BITS = 20
@@ -25,7 +26,7 @@ def morton_serialize(points: Tensor, *, bits: int = 10, mask: Tensor | None = No
     """Sort each cloud along the Z-order curve (eq. 2).
 
     A cloud is moved to its lowest corner, divided by its longest side and cut into ``2 ** bits`` cells an axis.
-    Points in one cell keep their order. Padding sorts last, with the code ``8 ** bits``.
+    Points in one cell keep their order. Padding and points that are not finite sort last, with the code ``8 ** bits``.
 
     Args:
         points: ``(B, N, 3)``.
@@ -41,6 +42,7 @@ def morton_serialize(points: Tensor, *, bits: int = 10, mask: Tensor | None = No
     return serialize(points, "morton", bits=bits, mask=mask)
 
 
+@fork_safe
 def serialize(points: Tensor, curve: Curve, *, bits: int = 10, mask: Tensor | None = None) -> Serialization:
     """`morton_serialize` along any of the curves."""
     shapes = Shapes()
@@ -48,7 +50,7 @@ def serialize(points: Tensor, curve: Curve, *, bits: int = 10, mask: Tensor | No
     shapes.mask("mask", mask, "B N")
     if not 1 <= bits <= _MAX_BITS:
         raise ValueError(f"bits must be between 1 and {_MAX_BITS}, got {bits}")
-    mask = mask_or_all(mask, points)
+    mask = mask_or_all(usable_rows(mask, points), points)
     codes = CURVES[curve](_quantize(points.detach(), mask, bits), bits).masked_fill(~mask, 8**bits)
     order = codes.argsort(dim=1, stable=True)
     places = torch.arange(order.shape[1], device=order.device).expand_as(order)

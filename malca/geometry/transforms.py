@@ -37,7 +37,7 @@ def rotation_from_vector(vectors: Tensor) -> Tensor:
     """Cayley's rotations ``(..., 3, 3)``. For small ``vectors`` ``(..., 3)`` these are axis times angle."""
     half = cross_matrix(vectors / 2)
     scale = 2 / (1 + vectors.square().sum(-1) / 4)
-    return torch.eye(3, device=vectors.device) + scale[..., None, None] * (half + half @ half)
+    return torch.eye(3, dtype=half.dtype, device=vectors.device) + scale[..., None, None] * (half + half @ half)
 
 
 def motion_jacobian(arms: Tensor, shares: Tensor) -> Tensor:

@@ -6,16 +6,12 @@ from torch import Tensor
 
 from malca._tensors import gather
 from malca.ops.compatibility import second_order_counts
+from malca.ops.distances import distances
 from malca.ops.neighbors import NeighborIndex
 
 _VOTERS, _NEARBY_VOTERS = 256, 16
 _LEAST_SUPPORT = 0.4  # of the best match's
 _LEAST_LOCAL_SUPPORT = 0.15  # of the most that is possible
-
-
-def distances(a: Tensor, b: Tensor) -> Tensor:
-    """``cdist`` by subtraction. Through a matrix product it loses small distances far from the origin."""
-    return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
 
 
 def anchored_compatibility(

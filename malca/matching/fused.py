@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
-from malca._tensors import Shapes, mask_or_all, take_rows, zero_padding
+from malca._tensors import Shapes, mask_or_all, take_rows, usable_rows, zero_padding
+from malca.ops.threads import fork_safe
 
 _BLOCK = 1 << 21
 
 
+@fork_safe
 @torch.no_grad()
 def fused_neighbor_matching(
     source_features: Tensor,
@@ -33,14 +35,18 @@ def fused_neighbor_matching(
     shapes.check("target_features", target_features, "B M C")
     shapes.mask("source_mask", source_mask, "B N")
     shapes.mask("target_mask", target_mask, "B M")
+    source_mask, target_mask = usable_rows(source_mask, source_features), usable_rows(target_mask, target_features)
     masks = mask_or_all(source_mask, source_features), mask_or_all(target_mask, target_features)
     matched = masks[0].new_zeros(*masks[0].shape, masks[1].shape[1])
     if not matched.numel():
         return matched
-    dtype = torch.promote_types(source_features.dtype, torch.float32)
+    dtype = torch.promote_types(torch.promote_types(source_features.dtype, target_features.dtype), torch.float32)
     source, target = (
         zero_padding(*side).to(dtype) for side in ((source_features, source_mask), (target_features, target_mask))
     )
+    # Distances come from a matrix product, which loses them when the features lie far from the origin.
+    center = source.sum(1, keepdim=True) / masks[0].sum(1).clamp(min=1)[:, None, None]
+    source, target = source - center, target - center
     rows, columns, kept = _fuse(_nearest(source, target, target_mask, k), _nearest(target, source, source_mask, k))
     kept &= masks[0].gather(1, rows) & masks[1].gather(1, columns)
     matched[kept.nonzero()[:, 0], rows[kept], columns[kept]] = True

@@ -6,13 +6,17 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from typing_extensions import Self
 
-from malca._tensors import Shapes, gather, mask_or_all, take_rows
+from malca._tensors import Shapes, gather, mask_or_all, take_rows, usable_rows
 from malca.geometry.procrustes import weighted_svd
 from malca.matches import Matches
-from malca.matching.consistency import anchored_compatibility, distances, screen_locally, screen_second_order
+from malca.matching.consistency import anchored_compatibility, screen_locally, screen_second_order
 from malca.matching.fused import fused_candidates
+from malca.ops.devices import check_device
+from malca.ops.distances import distances
 from malca.ops.neighbors import NeighborIndex
+from malca.ops.threads import fork_safe
 
 
 class _Cloud(NamedTuple):
@@ -25,7 +29,7 @@ class _Cloud(NamedTuple):
     places: Tensor  # of the caller's rows here; -1 for padding
 
     @classmethod
-    def of(cls, features: Tensor, points: Tensor, mask: Tensor) -> "_Cloud":
+    def of(cls, features: Tensor, points: Tensor, mask: Tensor) -> Self:
         real = points[mask].double()
         centered = (real - real.mean(0)).float()
         places = torch.where(mask, mask.cumsum(0) - 1, -1)
@@ -89,6 +93,7 @@ class LocalRematcher(nn.Module):
         self.tolerance, self.neighbors, self.budget = tolerance, tuple(neighbors), budget
         self.k, self.agreement, self.rigid, self.fused, self.seed = k, agreement, rigid, fused, seed
 
+    @fork_safe
     @torch.no_grad()
     def forward(
         self,
@@ -100,18 +105,19 @@ class LocalRematcher(nn.Module):
         source_mask: Tensor | None = None,
         target_mask: Tensor | None = None,
     ) -> Matches:
-        shapes = Shapes()
-        shapes.pair(source_features, target_features, source_points, target_points, source_mask, target_mask)
-        shapes.check("matches.indices", matches.indices, "B K 2")
-        if (matches.indices >= matches.indices.new_tensor([shapes.sizes["N"], shapes.sizes["M"]])).any():
-            raise ValueError(
-                f"matches.indices must be below ({shapes.sizes['N']}, {shapes.sizes['M']}), the clouds' lengths"
-            )
+        Shapes().pair(source_features, target_features, source_points, target_points, source_mask, target_mask)
+        matches.check_rows(source_points, target_points)
+        check_device(source_points.device)
+        if not len(source_points):
+            return Matches.of_no_pairs(source_features)
+        source_mask = usable_rows(source_mask, source_features, source_points)
+        target_mask = usable_rows(target_mask, target_features, target_points)
         sources = map(_Cloud.of, source_features, source_points, mask_or_all(source_mask, source_points))
         targets = map(_Cloud.of, target_features, target_points, mask_or_all(target_mask, target_points))
         given = (indices[real] for indices, real in zip(matches.indices, matches.mask, strict=True))
         with torch.autocast(source_points.device.type, enabled=False):
-            return Matches.stack(list(map(self._rematch, sources, targets, given)))
+            indices, scores = Matches.stack(list(map(self._rematch, sources, targets, given)))
+        return Matches(indices, scores.to(torch.promote_types(source_features.dtype, scores.dtype)))
 
     def _rematch(self, source: _Cloud, target: _Cloud, given: Tensor) -> tuple[Tensor, Tensor]:
         generator = torch.Generator().manual_seed(self.seed)

@@ -42,7 +42,8 @@ class RigidKernel(nn.Module):
         offsets = (gather(supports.points, rows) - centers.points[:, None]) / voxel
         inside = (offsets.norm(dim=-1) <= _RADIUS)[:, None]
         weights = (1 - (offsets[:, None] - self.kernel_points[:, None]).norm(dim=-1) / 2).relu()
-        return Influence(rows, weights * inside / inside.sum(-1, keepdim=True).clamp(min=1))
+        weights = weights * inside / inside.sum(-1, keepdim=True).clamp(min=1)
+        return Influence(rows, weights.to(self.kernel_points.dtype))
 
     def summarize(self, level: Level) -> Tensor:
         """The aggregate of a constant feature: the input of a network."""
@@ -78,7 +79,7 @@ class InvariantKernel(nn.Module):
         ends, count = level.ends, level.neighbors.shape[1]
         # In blocks that stay in cache; the first level has the most edges by far.
         blocks = zip(ends.split(_SUMMARY_BLOCK), level.neighbors.split(_SUMMARY_BLOCK), strict=True)
-        shares = ends.new_full((count,), 1 / count)
+        shares = self.hidden.weight.new_full((count,), 1 / count)
         return torch.cat([(self._edges(own, ends, rows, 1.0)[0] @ shares).T for own, rows in blocks])
 
     def _edges(self, centers: Tensor, supports: Tensor, rows: Tensor, voxel: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -88,7 +89,8 @@ class InvariantKernel(nn.Module):
 
 def _map_channels(linear: nn.Linear, values: Tensor, gain: float = 1.0) -> Tensor:
     """For ``values`` ``(C, N, K)``: with so few channels, torch is several times faster when they come first."""
-    mapped = torch.addmm(linear.bias[:, None], linear.weight, values.flatten(1), beta=gain, alpha=gain)
+    flat = values.flatten(1).to(linear.weight.dtype)
+    mapped = torch.addmm(linear.bias[:, None], linear.weight, flat, beta=gain, alpha=gain)
     return mapped.unflatten(1, values.shape[1:])
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from malca._tensors import gather
 from malca.geometry.pyramid import Level, Pyramid, build_pyramid
 from malca.nn.kpconv import KERNELS, Influence, KPConv
+from malca.ops.threads import fork_safe
 
 _SLOPE = 0.1
 
@@ -61,10 +62,12 @@ class KPFCN(nn.Module):
             {str(depth): _Decoder(depth, config) for depth in range(config.output_level, len(widths) - 1)}
         )
 
+    @fork_safe
     def build_pyramid(self, points: Tensor) -> Pyramid:
         """The pyramid that this backbone expects, for ``points`` ``(N, 3)`` in voxels."""
         return build_pyramid(points, self.config.neighbors, self.config.upsample_neighbors)
 
+    @fork_safe
     def forward(self, pyramid: Pyramid) -> dict[int, Tensor]:
         """Maps each decoded level to its features ``(N, config.widths[level])``."""
         features = F.leaky_relu(self.stem(self.stem_kernel.summarize(pyramid[0]), pyramid[0]), _SLOPE)

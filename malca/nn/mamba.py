@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._tensors import Shapes, mask_or_all, take_rows, zero_padding
+from malca._tensors import Shapes, flag_unusable, mask_or_all, take_rows, usable_rows, zero_padding
 from malca.geometry.serialization import CURVES, Curve, serialize
 from malca.ops.scan import selective_scan
+from malca.ops.threads import fork_safe
 
 SecondScan = Literal["channels", "tokens"]
 
@@ -117,14 +118,16 @@ class BiMambaEncoder(nn.Module):
         self.dim, self.order, self.second_scan = dim, order, second_scan
         self.layers = nn.ModuleList(_TwoScans(dim, d_state, d_conv, expand) for _ in range(depth))
 
+    @fork_safe
     def forward(self, features: Tensor, points: Tensor, mask: Tensor | None = None) -> Tensor:
         Shapes(C=self.dim).cloud("", features, points, mask)
-        order, inverse, _ = serialize(points, self.order, mask=mask)
-        sequence = take_rows(zero_padding(features, mask), order)
-        reversal = _reversal(mask_or_all(mask, points)) if self.second_scan == "tokens" else None
+        usable = usable_rows(mask, features, points)
+        order, inverse, _ = serialize(points, self.order, mask=usable)
+        sequence = take_rows(zero_padding(features, usable), order)
+        reversal = _reversal(mask_or_all(usable, points)) if self.second_scan == "tokens" else None
         for layer in self.layers:
             sequence = layer(sequence, reversal)
-        return zero_padding(take_rows(sequence, inverse), mask)
+        return flag_unusable(zero_padding(take_rows(sequence, inverse), usable), mask, usable)
 
 
 def _reversal(mask: Tensor) -> Tensor:

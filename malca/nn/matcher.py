@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from malca._tensors import Shapes, gather, mask_or_all, zero_padding
+from malca._tensors import Shapes, gather, mask_or_all, usable_rows, zero_padding
 from malca.matches import Matches
 from malca.nn.blockwise import best_partners, log_partitions
 from malca.nn.rotary import rotary_encode, rotary_positions
+from malca.ops.threads import fork_safe
 
 
 class DualSoftmaxMatcher(nn.Module):
@@ -79,6 +80,7 @@ class DualSoftmaxMatcher(nn.Module):
             return features.new_full(features.shape[:-1], math.inf)
         return self.overlap(zero_padding(features, mask))[..., 0]
 
+    @fork_safe
     def log_confidence(
         self,
         source_features: Tensor,
@@ -101,6 +103,7 @@ class DualSoftmaxMatcher(nn.Module):
         )
         return log_confidence.masked_fill(padding, -math.inf)
 
+    @fork_safe
     def forward(
         self,
         source_features: Tensor,
@@ -113,6 +116,8 @@ class DualSoftmaxMatcher(nn.Module):
         Shapes(C=self.dim).pair(
             source_features, target_features, source_points, target_points, source_mask, target_mask
         )
+        if not len(source_features):
+            return Matches.of_no_pairs(source_features)
         sources = zip(*self._side(source_features, source_points, source_mask), strict=True)
         targets = zip(*self._side(target_features, target_points, target_mask), strict=True)
         return Matches.stack(list(map(self._match_pair, sources, targets)))
@@ -138,6 +143,7 @@ class DualSoftmaxMatcher(nn.Module):
 
     def _side(self, features: Tensor, points: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Vectors, log priors and the mask."""
+        mask = usable_rows(mask, features, points)
         vectors = self.embed(features, points, mask)
         return vectors, F.logsigmoid(self.overlap_logits(features, mask).to(vectors.dtype)), mask_or_all(mask, points)
 

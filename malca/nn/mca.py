@@ -7,10 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from typing_extensions import Unpack
 
-from malca._tensors import Shapes, mask_or_all, zero_padding
+from malca._tensors import Shapes, flag_unusable, mask_or_all, usable_rows, zero_padding
 from malca.nn.attention import Attention, MlpInput
 from malca.nn.mamba import BiMambaEncoder, EncoderOptions
 from malca.nn.rotary import rotary_positions
+from malca.ops.threads import fork_safe
 
 Mixer = Literal["mamba", "attention"]
 _FEW_POINTS = 400
@@ -75,6 +76,7 @@ class MCALayer(nn.Module):
         self.within = BiMambaEncoder(dim, **encoder) if mixer == "mamba" else Attention(dim, heads, mlp_input)
         self.across = Attention(dim, heads, mlp_input)
 
+    @fork_safe
     def forward(
         self,
         source_features: Tensor,
@@ -87,11 +89,13 @@ class MCALayer(nn.Module):
         Shapes(C=self.dim).pair(
             source_features, target_features, source_points, target_points, source_mask, target_mask
         )
-        source, target = (
-            _Cloud(source_features, source_points, source_mask),
-            _Cloud(target_features, target_points, target_mask),
-        )
-        batch, lengths = len(source_features), (source_features.shape[1], target_features.shape[1])
+        source = _Cloud(source_features, source_points, usable_rows(source_mask, source_features, source_points))
+        target = _Cloud(target_features, target_points, usable_rows(target_mask, target_features, target_points))
+        updated = self._update(source, target)
+        return flag_unusable(updated[0], source_mask, source.mask), flag_unusable(updated[1], target_mask, target.mask)
+
+    def _update(self, source: _Cloud, target: _Cloud) -> tuple[Tensor, Tensor]:
+        batch, lengths = len(source.features), (source.features.shape[1], target.features.shape[1])
         if not 0 < batch * max(lengths) <= _FEW_POINTS:
             source, target = self._encode(*source), self._encode(*target)
             return self._attend(source, target), self._attend(target, source)

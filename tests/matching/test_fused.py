@@ -1,3 +1,4 @@
+import pytest
 import torch
 from helpers import scatter_padding
 from hypothesis import given
@@ -19,3 +20,12 @@ def test_follows_the_equations_whatever_the_padding(n, m, k):
     padded = fused_neighbor_matching(f, g, k, rows, columns)[0]
     assert torch.equal(padded[rows[0]][:, columns[0]], expected)
     assert padded.sum() == expected.sum()
+
+
+@pytest.mark.parametrize("constant", [30.0, 1e3, -1e5])
+def test_a_constant_added_to_all_features_changes_nothing(constant):
+    source, target = (torch.randn(2, 2, 200, 16) * 64).round() / 64  # so that the sums are exact
+    mask = torch.rand(2, 200) < 0.7
+    expected = fused_neighbor_matching(source, target, 3, mask)
+    assert expected.sum() > 200
+    assert torch.equal(fused_neighbor_matching(source + constant, target + constant, 3, mask), expected)

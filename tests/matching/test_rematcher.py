@@ -34,6 +34,18 @@ def test_a_few_right_matches_among_many_wrong_ones_grow():
     assert (rows == columns).float().mean() > 0.95
 
 
+def test_matches_grow_on_a_bent_sheet_when_only_local_rigidity_is_assumed():
+    points, features = sheet(800), torch.randn(800, 32)
+    source, target = (
+        (features, torch.tensor(points)),
+        (features + torch.randn(800, 32), torch.tensor(bend(points, 0.3))),
+    )
+    given = torch.arange(10)[:, None].expand(-1, 2)
+    rows, columns = run(LocalRematcher(0.02, neighbors=(40, 20), rigid=False), source, target, given).indices[0].T
+    assert (rows == columns).sum() > 300
+    assert (rows == columns).float().mean() > 0.9
+
+
 def test_it_is_repeatable_and_leaves_the_global_generator_alone():
     arguments, rematcher = problem(500), LocalRematcher(0.05, budget=2000)
     state = torch.get_rng_state()

@@ -60,3 +60,18 @@ def test_stacked_clouds_equal_each_alone(config):
 def test_fewer_points_than_neighbors(config):
     backbone = KPFCN(config)
     assert all(features.isfinite().all() for features in backbone(backbone.build_pyramid(torch.rand(3, 3))).values())
+
+
+@pytest.mark.parametrize("config", [BackboneConfig(), SMALL_PAPER])
+def test_float64_as_the_default_dtype_gives_the_same_features(config):
+    backbone, points = KPFCN(config), terrain(3000)
+    expected = backbone(backbone.build_pyramid(points))
+    torch.set_default_dtype(torch.float64)
+    try:
+        doubled = KPFCN(config)
+        doubled.load_state_dict(backbone.state_dict())
+        found = doubled(doubled.build_pyramid(points))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert found[config.output_level].dtype == torch.float64
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=2e-3, check_dtype=False)

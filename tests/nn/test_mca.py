@@ -69,3 +69,12 @@ def test_a_few_points_get_what_they_get_in_a_large_batch(options):
     for alone, among in zip(layer(*(part[:2] for part in inputs)), layer(*inputs), strict=True):
         torch.testing.assert_close(alone, among[:2], atol=1e-4, rtol=1e-4)
         assert alone.is_contiguous()
+
+
+@pytest.mark.parametrize("mixer", ["mamba", "attention"])
+@pytest.mark.parametrize("count", [20, 500])
+def test_the_layer_is_context_within_each_cloud_then_attention_across(mixer, count):
+    layer, (f, g, p, q) = MCALayer(16, mixer=mixer), (torch.randn(1, count, width) for width in (16, 16, 3, 3))
+    source, target = (layer.within(x, points if mixer == "mamba" else x) for x, points in ((f, p), (g, q)))
+    assert (source - f).abs().mean() > 0.005
+    torch.testing.assert_close(layer(f, g, p, q), (layer.across(source, target), layer.across(target, source)))

@@ -11,6 +11,7 @@ from malca.datasets import fourdmatch, threedmatch
 from malca.datasets.archives import read_arrays
 from malca.datasets.logs import read_log, scan_path
 from malca.datasets.meshes import MeshFiles
+from malca.datasets.objects import MeshObjects, read_objects
 from malca.datasets.scans import CroppedScans, LinkedScans
 from malca.io import SUFFIXES, read_transform
 from malca.simulation import simulate_body_survey, simulate_survey
@@ -26,14 +27,17 @@ class TrainingData(NamedTuple):
 
 
 def open_training_data(name: str, rigid: bool) -> TrainingData:
-    """``simulated``, or a folder in one of the layouts of the training guide. A test split is never taken."""
+    """``simulated``, or a folder or file in one of the layouts of the training guide. A test split is never taken."""
     if name == "simulated":
         return _unsplit(
             simulate_survey if rigid else simulate_body_survey, f"simulated {'scenes' if rigid else 'bodies'}"
         )
     folder = Path(name)
+    if folder.is_file() and folder.suffix.lower() == ".npz":
+        meshes = read_objects(folder)
+        return _unsplit(MeshObjects(meshes), f"{len(meshes)} rigid objects")
     if not folder.is_dir():
-        raise FileNotFoundError(f"{name} is neither 'simulated' nor a folder")
+        raise FileNotFoundError(f"{name} is neither 'simulated', a folder nor an .npz file of objects")
     if links := threedmatch.read_training_links(folder, "train"):
         held_out = threedmatch.read_training_links(folder, "val")
         return TrainingData(

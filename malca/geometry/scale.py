@@ -5,10 +5,14 @@ import math
 import torch
 from torch import Tensor
 
+from malca._tensors import gather
+from malca.ops.eigen import symmetric_eigen
+from malca.ops.neighbors import NeighborIndex
 from malca.ops.voxels import voxel_pool
 
 _SAMPLE = 40_000
 _POINTS_PER_VOXEL = 2.5
+_FOLIAGE = 0.16, 0.21  # median roundness: the most cluttered rooms stay below the first, and woods reach the second
 
 
 def sample_rows(points: Tensor, count: int) -> Tensor:
@@ -30,7 +34,8 @@ def robust_center(points: Tensor) -> Tensor:
 def voxel_size_for(points: Tensor, budget: int, center: Tensor | None = None) -> float:
     """The side of the grid on which ``points`` fill about ``budget`` cubes, or fewer if they are too sparse.
 
-    It follows the surface's area, whatever the unit and the density.
+    It follows the surface's area, whatever the unit and the density. Foliage fills volume, and so uses up the budget
+    on a grid too coarse to show its crowns: it gets down to half that side.
     """
     center = robust_center(points) if center is None else center
     sample = sample_rows(points, max(_SAMPLE, 4 * budget))
@@ -42,7 +47,24 @@ def voxel_size_for(points: Tensor, budget: int, center: Tensor | None = None) ->
         size *= excess**0.55
         if 0.9 < excess < 1.1:
             break
-    return size
+    return size / (1 + _foliage(sample, center, size))
+
+
+def roundness(points: Tensor, rows: Tensor) -> Tensor:
+    """``(N,)``: the least variance of each patch ``points[rows]`` over its greatest. 0 on a plane, 1 in a ball."""
+    patches = gather(points, rows)
+    patches = patches - patches.mean(1, keepdim=True)
+    spread = symmetric_eigen(patches.mT @ patches)[0]
+    return spread[:, 0] / spread[:, 2].clamp(min=1e-30)
+
+
+def _foliage(points: Tensor, center: Tensor, size: float) -> float:
+    """From 0 for surfaces to 1 for a cloud that is thick at the scale of a voxel. A few points always look thick."""
+    if len(points) < 4000:
+        return 0.0
+    index = NeighborIndex(((sample_rows(points, 6000) - center) / size).clamp(-1e6, 1e6))
+    thickness = float(roundness(index.points, index.query(sample_rows(index.points, 200), 24)[1]).median())
+    return min(max((thickness - _FOLIAGE[0]) / (_FOLIAGE[1] - _FOLIAGE[0]), 0.0), 1.0)
 
 
 def shared_voxel_size(sizes: list[float]) -> float:

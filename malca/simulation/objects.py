@@ -26,6 +26,26 @@ def make_object(rng: Generator) -> Mesh:
             parts.append(place(shapes[rng.integers(3)], rng.normal(0, 0.14, 3), yaw, tilt))
     else:
         parts = [(furniture.chair, furniture.sofa, furniture.desk, furniture.table)[rng.integers(4)](rng)]
-    mesh = join(parts)
+    return unit_sized(join(parts))
+
+
+def make_part(rng: Generator) -> Mesh:
+    """A machined part: a plate or a turned body, with bosses, ribs, bores and bolt circles along its axes."""
+    u = rng.uniform
+    size = np.array([1, u(0.3, 1), u(0.04, 0.4)])
+    turned = lathe(np.repeat(u(0.15, 0.5, 3), 2), np.sort(u(0, size[2] + 0.2, 4))[[0, 1, 1, 2, 2, 3]], 32)
+    parts = [box(size) if u() < 0.7 else turned]
+    for _ in range(rng.integers(3, 11)):
+        radius, height, bore = u(0.04, 0.2), size[2] + u(0.03, 0.35), u(0.4, 0.85)
+        boss = lathe((bore * radius, bore * radius, radius, radius), (0, height, height, 0), 20)
+        rib = box((u(0.1, 0.8), u(0.03, 0.3), height), yaw=rng.choice([0, np.pi / 2, u(0, 3)]))
+        feature, at = boss if u() < 0.5 else rib, u(-0.45, 0.45, 3) * size * (1, 1, 0)
+        feature = place(feature, at, *(rng.integers(4, size=2) * np.pi / 2 * (u() < 0.35)))
+        copies = rng.choice([1, 2, 4, 6], p=[0.7, 0.15, 0.1, 0.05])
+        parts += [place(feature, yaw=2 * np.pi * k / copies) for k in range(copies)]
+    return unit_sized(join(parts))
+
+
+def unit_sized(mesh: Mesh) -> Mesh:
     low, high = mesh.min((0, 1)), mesh.max((0, 1))
     return (mesh - (low + high) / 2) / (high - low).max()

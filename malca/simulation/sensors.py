@@ -1,5 +1,7 @@
 """Depth cameras, spinning lidars and laser scanners, with their faults. Points come back in the scene's frame."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -16,8 +18,11 @@ class Scanner:
 
     def __init__(self, rng: Generator, mesh: Mesh) -> None:
         self.rng, self.mesh = rng, np.ascontiguousarray(mesh)
-        normals = np.cross(mesh[:, 1] - mesh[:, 0], mesh[:, 2] - mesh[:, 0])
-        self.normals = normals / (np.linalg.norm(normals, axis=-1, keepdims=True) + 1e-30)
+
+    @cached_property
+    def normals(self) -> np.ndarray:
+        normals = np.cross(self.mesh[:, 1] - self.mesh[:, 0], self.mesh[:, 2] - self.mesh[:, 0])
+        return normals / (np.linalg.norm(normals, axis=-1, keepdims=True) + 1e-30)
 
     def depth_view(
         self, eye: np.ndarray, yaw: float, pitch: float, field: float, far: float, noise: float, columns: int = 150
@@ -69,6 +74,18 @@ class Scanner:
         distances = self._ranges(eye, directions, grazing=rng.uniform(0.01, 0.08))
         kept = (distances < far) & (rng.random(len(distances)) > rng.uniform(0, 0.15))
         return eye + directions[kept] * (distances[kept] + noise * rng.standard_normal(kept.sum()))[:, None]
+
+    def plane_sweep(self, eye: np.ndarray, field: float, beams: int, far: float, noise: float) -> np.ndarray:
+        """A two-dimensional lidar: one level fan, ``field`` radians wide."""
+        azimuth = self.rng.uniform(0, 2 * np.pi) + np.linspace(0, field, beams, endpoint=False)
+        return self.shoot(eye, np.column_stack([np.cos(azimuth), np.sin(azimuth), 0 * azimuth]), far, noise)
+
+    def shoot(self, eye: np.ndarray, rays: np.ndarray, far: float, noise: float) -> np.ndarray:
+        """What ``rays`` ``(R, 3)`` of any length hit."""
+        directions = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+        distances = cast_rays(self.mesh, eye, directions)[0]
+        kept = distances < far
+        return eye + directions[kept] * self.rng.normal(distances[kept], noise)[:, None]
 
     def _ranges(self, eye: np.ndarray, directions: np.ndarray, grazing: float) -> np.ndarray:
         distances, hits = cast_rays(self.mesh, eye, directions)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from malca.geometry.pyramid import Pyramid, seen_from
 from malca.geometry.scale import shared_voxel_size, voxel_size_for
+from malca.geometry.strays import without_strays
 from malca.model.network import PairBatch
 from malca.nn.kpfcn import KPFCN
 from malca.ops.neighbors import NeighborIndex
@@ -87,7 +88,7 @@ class BatchStream:
         raise ValueError(f"found no scans that overlap by {_LEAST_OVERLAP:.0%}; are the poses right?")
 
     def _prepare(self, rng: Generator, scans: list[PosedScan]) -> _Survey:
-        clouds = [torch.from_numpy(scan.points) for scan in scans]
+        clouds = [without_strays(torch.from_numpy(scan.points)) for scan in scans]
         voxel_size = shared_voxel_size([voxel_size_for(cloud, self.points) for cloud in clouds])
         if self.recipe.augment:
             voxel_size *= rng.lognormal(0.05, 0.13)

@@ -12,6 +12,7 @@ from tqdm import trange
 from malca.config import Config
 from malca.io import atomic_write
 from malca.model.network import Network, PairBatch
+from malca.ops.devices import has_native_bfloat16
 from malca.simulation.posed import Mixture
 from malca.training.curves import Curves
 from malca.training.examples import BatchStream
@@ -34,7 +35,7 @@ class _Objective(nn.Module):
 
     def autocast(self) -> torch.autocast:
         kind = self.network.device.type
-        enabled = torch.cuda.is_bf16_supported() if kind == "cuda" else self.recipe.bfloat16
+        enabled = has_native_bfloat16(self.network.device) if kind == "cuda" else self.recipe.bfloat16
         return torch.autocast(kind, torch.bfloat16, enabled=enabled)
 
     def forward(self, batch: PairBatch, truths: list[Tensor], step: int, mca: bool | None = None) -> Tensor:

@@ -89,3 +89,14 @@ def test_anime_offsets_count_from_the_first_frame(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=r"ball\.anime"):
             read_anime(path)
+
+
+def test_a_file_of_objects_is_scanned_and_a_bad_one_is_named(tmp_path):
+    corners, faces = np.vstack([np.eye(3), np.zeros(3)]), np.array([[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]])
+    np.savez(tmp_path / "good.npz", **{"wedge/vertices": 50 * corners, "wedge/faces": faces})
+    data = open_training_data(str(tmp_path / "good.npz"), rigid=True)
+    assert data.description == "1 rigid objects"
+    assert [len(scan.points) > 1000 for scan in data.train(np.random.default_rng(0))] == [True] * 8
+    np.savez(tmp_path / "bad.npz", **{"wedge/vertices": corners, "wedge/faces": faces + 1})
+    with pytest.raises(ValueError, match="wedge in"):
+        open_training_data(str(tmp_path / "bad.npz"), rigid=True)

@@ -22,3 +22,9 @@ def test_the_size_ignores_unit_offset_strays_and_density(square):
     assert voxel_size_for(square * 1000 + 4e6, 4500) == pytest.approx(1000 * size, rel=1e-6)
     assert voxel_size_for(torch.cat([square, 1e7 * torch.randn(200, 3)]), 4500) == pytest.approx(size, rel=0.03)
     assert voxel_size_for(torch.cat([square, square / 20, square / 30]), 4500) == pytest.approx(size, rel=0.15)
+
+
+def test_foliage_gets_half_the_size_that_fills_the_budget():
+    canopy = torch.rand(60_000, 3, dtype=torch.float64) * torch.tensor([200, 200, 25])
+    cubes = np.unique(np.floor((canopy - canopy.mean(0)).numpy() / (2 * voxel_size_for(canopy, 4500))), axis=0)
+    assert len(cubes) == pytest.approx(4500, rel=0.15)

@@ -3,7 +3,7 @@ import pytest
 from helpers import move
 from scipy.spatial import KDTree
 
-from malca.simulation import simulate_pair
+from malca.simulation import faults, simulate_pair, simulate_survey
 from malca.simulation.raycast import cast_rays
 from malca.simulation.surveys import KINDS
 
@@ -29,3 +29,26 @@ def test_pairs_repeat_and_overlap_under_their_pose(kind):
     source, target, truth = simulate_pair(2, kind)
     np.testing.assert_array_equal(simulate_pair(2, kind)[0], source)
     assert (KDTree(target).query(move(truth, source))[0] < np.linalg.norm(source.std(0)) / 30).mean() > 0.2
+
+
+def test_a_floor_plan_is_flat():
+    assert np.linalg.eigvalsh(np.cov(simulate_pair(0, "floor plan")[0].T))[0] < 1e-12
+
+
+def test_an_unknown_kind_is_named():
+    with pytest.raises(ValueError, match="'moon'.*airborne"):
+        simulate_survey(np.random.default_rng(0), "moon")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_faults_leave_the_rest_of_a_scan_as_it_was(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(20_000, 3))
+
+    def own_share(spoiled):
+        return (KDTree(points).query(spoiled)[0] == 0).mean()
+
+    assert own_share(faults.with_strays(rng, points, 0.4)) == pytest.approx(0.6, abs=1e-3)
+    assert own_share(few := faults.thinned(rng, points)) == 1 and 600 <= len(few) <= 6000
+    moved = faults.with_things_moved(rng, points)
+    assert 0.68 < own_share(moved) * len(moved) / len(points) < 0.991

@@ -43,7 +43,7 @@ def make_landscape(rng: Generator, side: float, wooded: bool) -> Landscape:
         leaves.append(place(crown * size, at, yaw, lean))
         if side < 100:
             solid.append(place(trunk * size, at, yaw, lean))
-    solid += [blob(rng, u(0.5, 3, 3), 2.5, 0.1, 4) + at - (0, 0, 0.4) for at in spots(rng.integers(40))]
+    solid += [blob(rng, u(0.5, 3, 3), 2.5, 0.1, 4) + at - (0, 0, 0.4) for at in spots(int(u(0, 40)))]
     if side > 60 and rng.random() < (0.15 if wooded else 0.6):
         street = u(0, 6.3)
         solid += [place(_house(rng), at, rng.normal(street, 0.2)) for at in spots(int(u(0, 1e-3) * side**2) + 1)]

@@ -25,7 +25,8 @@ def test_a_haze_is_found_and_leaves_the_voxel_size_alone(kind, share):
     clean = one_scan(kind)
     dirty = torch.from_numpy(with_strays(np.random.default_rng(0), clean, share)) * 1000 + 4e6
     strays = find_strays(dirty)
-    assert strays[: len(clean)].float().mean() < 0.06 and strays[len(clean) :].float().mean() > 0.6
+    assert strays[: len(clean)].float().mean() < 0.06
+    assert strays[len(clean) :].float().mean() > 0.6
     size = 1000 * voxel_size_for(torch.from_numpy(clean), 4500)
     assert voxel_size_for(dirty[~strays], 4500) == pytest.approx(size, rel=0.2)
 

@@ -36,7 +36,7 @@ def test_a_floor_plan_is_flat():
 
 
 def test_an_unknown_kind_is_named():
-    with pytest.raises(ValueError, match="'moon'.*airborne"):
+    with pytest.raises(ValueError, match=r"'moon'.*airborne"):
         simulate_survey(np.random.default_rng(0), "moon")
 
 
@@ -49,6 +49,7 @@ def test_faults_leave_the_rest_of_a_scan_as_it_was(seed):
         return (KDTree(points).query(spoiled)[0] == 0).mean()
 
     assert own_share(faults.with_strays(rng, points, 0.4)) == pytest.approx(0.6, abs=1e-3)
-    assert own_share(few := faults.thinned(rng, points)) == 1 and 600 <= len(few) <= 6000
+    assert own_share(few := faults.thinned(rng, points)) == 1
+    assert 600 <= len(few) <= 6000
     moved = faults.with_things_moved(rng, points)
     assert 0.68 < own_share(moved) * len(moved) / len(points) < 0.991

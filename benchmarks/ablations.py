@@ -21,9 +21,7 @@ from malca.evaluation.deforming import match_inlier_ratio, matching_recall
 from malca.evaluation.metrics import FMR_RATIO, inlier_ratio
 from malca.evaluation.run import find_suite
 from malca.result import PointMatches
-from malca.rigid.finish import rematch
-from malca.scans.pair import Pairing
-from malca.scans.prepared import prepare_pair
+from malca.scans.matched import MatchedPair, rematch
 from malca.training import Recipe, open_training_data, starting_point, train
 
 # For each training's switches of ContextConfig, its rows' switches of RematcherConfig.
@@ -44,9 +42,9 @@ def trained(shipped: MaLCARegistrar, config: Config, steps: int) -> MaLCARegistr
     return registrar
 
 
-def score(pair: Any, pairing: Pairing, rematcher: LocalRematcher) -> dict[str, float]:
-    p, q, scores = rematch(pairing, rematcher, None)
-    matches = PointMatches(pairing.source.frame.to_caller(p).numpy(), pairing.target.frame.to_caller(q).numpy(), scores)
+def score(pair: Any, matched: MatchedPair, rematcher: LocalRematcher) -> dict[str, float]:
+    p, q, scores = matched.locate(rematch(matched, rematcher, matched.matches))
+    matches = PointMatches(matched.source.frame.to_caller(p).numpy(), matched.target.frame.to_caller(q).numpy(), scores)
     if rematcher.rigid:
         ratio = inlier_ratio(matches.source_points, matches.target_points, pair.transform)
         return {"IR": ratio, "FMR": ratio > FMR_RATIO}
@@ -77,9 +75,9 @@ if __name__ == "__main__":
         for benchmark, pairs in benchmarks.items():
             scores = {row: [] for row in rows}
             for pair, clouds in map(suite.load, pairs[:: options.every]):
-                pairing = registrar.pair_at(*prepare_pair(*clouds, config.points, None), 1.0, "origin")
+                matched = registrar.pair(*clouds).match(1.0, "origin")
                 for row, switches in rows.items():
                     rematcher = LocalRematcher(**asdict(config.rematcher) | switches, rigid=config.rigid)
-                    scores[row].append(score(pair, pairing, rematcher))
+                    scores[row].append(score(pair, matched, rematcher))
             for row in rows:
                 emit(f"{benchmark}, {row}", with_errors(scores[row]))

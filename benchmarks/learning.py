@@ -75,9 +75,9 @@ def fine_tuning(steps: int = 60) -> dict[str, Any]:
         ratios = []
         for source, target in pairs:
             prepared = (registrar.prepare(scan.points, voxel_size=0.05) for scan in (source, target))
-            pairing = registrar.pair_at(*prepared, 0.05, 1.0, "origin")
-            p, q, _ = pairing.locate(pairing.matches)
-            ends = pairing.source.frame.to_caller(p).numpy(), pairing.target.frame.to_caller(q).numpy()
+            matched = registrar.pair(*prepared).match(1.0, "origin")
+            p, q, _ = matched.locate(matched.matches)
+            ends = matched.source.frame.to_caller(p).numpy(), matched.target.frame.to_caller(q).numpy()
             ratios.append(100 * inlier_ratio(*ends, source.transform_to(target)))
         return f"{np.mean(ratios):.1f} +- {np.std(ratios, ddof=1) / len(ratios) ** 0.5:.1f}"
 

@@ -9,24 +9,27 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca.geometry.pyramid import build_pyramid
+from malca.geometry.surface import Surface
 from malca.matches import Matches
+from malca.matching.correspondences import Correspondences
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.match_filter import CUES, Candidates
-from malca.nonrigid.problem import Problem
+from malca.nonrigid.pipeline import warp_field
 from malca.nonrigid.search import weigh
+from malca.nonrigid.surface_pair import SurfacePair
 from malca.ops.neighbors import NeighborIndex
+from malca.ops.threads import fork_safe
 from malca.registrar import MaLCARegistrar
-from malca.reporting.report import warp_field
 from malca.result import PointMatches
-from malca.rigid.refinement import Anchors, Surface
 from malca.scans.frame import Frame, drop_strays, normalize, pose_to_working
-from malca.scans.inputs import as_numpy, as_points, as_pose, open_cloud
-from malca.scans.prepared import PreparedScan, prepare_pair
+from malca.scans.inputs import as_numpy, as_points, as_pose
+from malca.scans.prepared import PreparedScan
 from malca.warp_field import WarpField
 
 _ENOUGH_TO_FILTER = 100
 
 
+@fork_safe
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
 def fit_warp(
@@ -48,7 +51,7 @@ def fit_warp(
         filter: whether the learned filter weighs the matches. It judges a match by its neighbours, so by default it
             runs for ``graphscnet`` only, and only on 100 matches or more.
         voxel_size: the working resolution. By default it follows the clouds' area.
-        initial: the 4x4 pose to start from, if there are no matches.
+        initial: the 4x4 pose to start from, in place of matches.
 
     Example:
         >>> from malca.simulation import simulate_deforming_pair
@@ -58,22 +61,23 @@ def fit_warp(
         True
     """
     fit, model = backend_named(backend), _shipped_model()
-    source, target = open_cloud(source), open_cloud(target)
-    ends = _matched_places(matches, source, target)
+    pair = model.pair(source, target, voxel_size)
+    ends = _matched_places(matches, pair.source, pair.target)
+    if initial is not None and len(ends[0]):
+        raise ValueError("initial is for clouds without matches; the matches give the start, so leave one of them out")
     if backend == DEFAULT_BACKEND and len(ends[0]) < 3:
         raise ValueError(f"graphscnet needs at least 3 matches, got {len(ends[0])}; the other back ends need none")
-    *clouds, size = prepare_pair(source, target, model.config.points, voxel_size)
-    surfaces, frames = zip(*(_surface(cloud, size) for cloud in clouds), strict=True)
-    guess = pose_to_working(torch.eye(4) if initial is None else as_pose(initial, "initial"), *frames)
-    problem = Problem(surfaces[0], surfaces[1], guess)
+    surfaces, frames = zip(*(_surface(cloud, pair.voxel_size) for cloud in pair.scans), strict=True)
+    start = pose_to_working(torch.eye(4) if initial is None else as_pose(initial, "initial"), *frames)
+    surface_pair = SurfacePair(surfaces[0], surfaces[1], start)
     p, q = (frame.to_working(torch.tensor(places)) for frame, places in zip(frames, ends, strict=True))
-    anchors = Anchors(p, q, p.new_ones(len(p)))
+    correspondences = Correspondences(p, q, p.new_ones(len(p)))
     if filter or (filter is None and backend == DEFAULT_BACKEND and len(p) >= _ENOUGH_TO_FILTER):
-        bare = Candidates(_with_normals(p, surfaces[0]), _with_normals(q, surfaces[1]), p.new_zeros(len(p), CUES))
-        anchors = weigh(bare, model.match_filter, problem.graph)
-        if len(anchors.weights) < 3:
+        bare = Candidates(_with_normals(p, surfaces[0]), _with_normals(q, surfaces[1]), p.new_zeros(len(p), len(CUES)))
+        correspondences = weigh(bare, model.match_filter, surface_pair.graph)
+        if len(correspondences.weights) < 3:
             raise ValueError(f"the filter found no consistent set among the {len(p)} matches; filter=False trusts all")
-    return warp_field(problem.source.points, fit(problem, anchors), *frames)
+    return warp_field(surface_pair.source.points, fit(surface_pair, correspondences), *frames)
 
 
 @cache
@@ -91,7 +95,7 @@ def _with_normals(points: Tensor, surface: Surface) -> Tensor:
     return F.pad(torch.cat([points, surface.normals[surface.tree.query(points)[1][:, 0]]], 1), (0, 1))
 
 
-def _matched_places(matches: Any, source: Any, target: Any) -> tuple[np.ndarray, np.ndarray]:
+def _matched_places(matches: Any, source: PreparedScan, target: PreparedScan) -> tuple[np.ndarray, np.ndarray]:
     if matches is None:
         matches = [], []
     elif isinstance(matches, PointMatches):
@@ -105,11 +109,11 @@ def _matched_places(matches: Any, source: Any, target: Any) -> tuple[np.ndarray,
         if len(p) != len(q):
             raise ValueError(f"both sides of matches must be equally long, got {len(p)} and {len(q)}")
     else:
-        rows, clouds = as_numpy(matches), (as_points(source, "source"), as_points(target, "target"))
+        rows, clouds = as_numpy(matches), (source, target)
         if rows.shape[1:] != (2,) or rows.dtype.kind not in "iu":
             raise ValueError(f"matches must be whole numbers of shape (K, 2), got {rows.dtype} of shape {rows.shape}")
-        if ((rows < 0) | (rows >= [len(cloud) for cloud in clouds])).any():
-            raise ValueError(f"matches must be rows of the clouds, which have {len(clouds[0])} and {len(clouds[1])}")
-        p, q = (cloud[side] for cloud, side in zip(clouds, rows.T, strict=True))
+        if ((rows < 0) | (rows >= [cloud.rows for cloud in clouds])).any():
+            raise ValueError(f"matches must be rows of the clouds, which have {source.rows} and {target.rows}")
+        p, q = (cloud.at_rows(side) for cloud, side in zip(clouds, rows.T, strict=True))
     finite = np.isfinite(p).all(1) & np.isfinite(q).all(1)
     return p[finite], q[finite]

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 import malca
 from malca import Config, MaLCARegistrar
 from malca.config import PRESETS
+from malca.config.search import Attempt, SearchConfig
 from malca.nonrigid.graph import DeformationGraph
 from malca.nonrigid.match_filter import Candidates
 
@@ -63,7 +64,7 @@ def test_the_shipped_weights_are_the_preset_and_small(registrar):
     [
         (
             "config.json",
-            lambda data: data.replace(b'"format_version": 1', b'"format_version": 99'),
+            lambda data: data.replace(b'"format_version": 2', b'"format_version": 99'),
             "format version 99.*upgrade",
         ),
         ("config.json", lambda data: data.replace(b'"heads"', b'"haeds"'), "no setting haeds"),
@@ -81,3 +82,24 @@ def test_damaged_checkpoints_name_the_cause(registrar, tmp_path, name, damage, m
 def test_a_preset_without_weights_says_so():
     with pytest.raises(FileNotFoundError, match="train it first"):
         MaLCARegistrar.from_pretrained("paper-rigid")
+
+
+def test_a_verifier_reads_only_the_inputs_that_it_was_fitted_on(tmp_path):
+    registrar = MaLCARegistrar()
+    evidence = {name: torch.randn(5) for name in registrar.verifier.available}
+    registrar.verifier.use_inputs(["inliers", "min_overlap"])
+    registrar.save_pretrained(tmp_path)
+    stored = MaLCARegistrar.from_pretrained(tmp_path).verifier
+    torch.testing.assert_close(stored(evidence | {"max_overlap": torch.ones(5)}), registrar.verifier(evidence))
+    settings = tmp_path / "config.json"
+    settings.write_text(settings.read_text().replace("min_overlap", "from_the_future"))
+    with pytest.raises(ValueError, match=r"from_the_future.*upgrade"):
+        MaLCARegistrar.from_pretrained(tmp_path)
+
+
+def test_changed_settings_are_stored_and_the_others_follow_the_release():
+    attempts = (Attempt(1.0, "best", 0.5),)
+    config = Config(pose_search=SearchConfig(attempts=attempts))
+    stored = json.loads(json.dumps(config.to_dict()))
+    assert list(stored["pose_search"]) == ["attempts"]
+    assert Config.from_dict(stored) == config

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from helpers import misplacement
+from helpers import misplacement, need
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,8 +48,8 @@ def test_bad_rows_are_dropped_and_counted_and_the_input_is_untouched(registrar, 
 
 
 def test_one_point_at_the_origin_is_a_point_and_a_masked_one_is_not():
-    assert clean_cloud(np.concatenate([POINTS, np.zeros((1, 3))]), "source").dropped == 0
-    assert clean_cloud(np.ma.masked_array(POINTS, np.eye(40, 3)), "source").dropped == 3
+    assert clean_cloud(np.concatenate([POINTS, np.zeros((1, 3))]), "source").dropped_rows.size == 0
+    assert clean_cloud(np.ma.masked_array(POINTS, np.eye(40, 3)), "source").dropped_rows.tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -108,3 +108,31 @@ def test_a_sparse_cloud(registrar, room):
     rng = np.random.default_rng(0)
     result = registrar.register(rng.permutation(room[0])[:3000], rng.permutation(room[1])[:3000])
     assert misplacement(result.transform, room[2], room[0]) < 0.05
+
+
+def test_two_columns_have_no_height():
+    np.testing.assert_array_equal(clean_cloud(POINTS[:, :2], "source").points, POINTS * (1, 1, 0))
+
+
+@pytest.mark.parametrize("kind", ["trimesh", "open3d", "open3d.t"])
+def test_a_mesh_is_its_surface_sampled_evenly(kind):
+    mesh = trimesh.creation.box((1, 2, 4))
+    if kind != "trimesh":
+        need("open3d")
+        import open3d as o3d
+
+        mesh = o3d.t.geometry.TriangleMesh(np.array(mesh.vertices), np.array(mesh.faces))
+        mesh = mesh.to_legacy() if kind == "open3d" else mesh
+    on_side = np.isclose(clean_cloud(mesh, "source").points.abs(), (0.5, 1, 2))
+    assert on_side.any(1).all()
+    np.testing.assert_allclose(on_side.mean(0), np.array([8, 4, 2]) / 14, atol=1e-3)
+
+
+def test_a_files_viewpoint_is_used_only_where_the_cloud_bears_it_out(registrar, room):
+    def used(points, stated):
+        scan = registrar.encoder().encode(registrar.prepare(PointCloud(points, viewpoint=stated)), 0.05, "origin")
+        return scan.frame.to_caller(scan.viewpoint).numpy()
+
+    shift = 2 * room[0].mean(0)
+    np.testing.assert_allclose(used(room[0] + 5 * shift, 5 * shift), 5 * shift, atol=1e-4)
+    np.testing.assert_allclose(used(room[0], shift), 0, atol=1e-4)

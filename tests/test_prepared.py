@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import Registered, misplacement
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from malca import MaLCARegistrar
@@ -75,3 +77,45 @@ def test_worker_processes(registrar, room, room_result, method):
         np.testing.assert_allclose(
             pool.apply_async(registrar.register, room[:2]).get(60).transform, room_result.transform, atol=1e-4
         )
+
+
+@pytest.mark.parametrize("part", ["network.backbone.stem.linear.weight", "viewpoint_finder.scorer.linear.bias"])
+def test_a_change_to_any_weight_of_the_encoder_is_noticed(room, part):
+    registrar = MaLCARegistrar()
+    target = registrar.prepare(room[1])
+    registrar.register(room[0], target)
+    registrar.get_parameter(part).data.mul_(-1).sub_(20 * part.endswith("bias"))
+    reused, fresh = (registrar.register(room[0], cloud).initial_matches for cloud in (target, room[1]))
+    np.testing.assert_array_equal(reused.scores, fresh.scores)
+
+
+def test_a_second_voxel_size_is_honoured_and_leaves_the_first_scan_as_it_was(registrar, room):
+    first = registrar.prepare(room[1], voxel_size=0.06)
+    second = registrar.prepare(first, voxel_size=0.08)
+    assert [registrar.register(room[0], scan).voxel_size for scan in (first, second)] == [0.06, 0.08]
+    assert registrar.register(room[0], first, voxel_size=0.07).voxel_size == 0.07
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=40))
+def test_rows_are_the_callers_whatever_was_dropped(registrar, missing):
+    points = np.random.default_rng(0).normal(size=(60, 3))
+    points[np.flatnonzero(missing)] = np.nan
+    scan = registrar.prepare(points)
+    np.testing.assert_array_equal(scan.at_rows(np.arange(60)), points)
+    np.testing.assert_array_equal(points[scan.caller_rows(np.arange(len(scan.points)))], scan.points)
+
+
+def test_a_batch_is_made_without_the_backbone(room):
+    registrar = MaLCARegistrar()
+    registrar.network.backbone.register_forward_hook(lambda *_: pytest.fail("the backbone ran"))
+    assert len(registrar.make_batch([room[:2]]).pyramids) == 2
+
+
+def test_the_users_own_children_keep_their_threads(registrar, room_result):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply_async(torch.get_num_threads).get(60) == 3
+    finally:
+        torch.set_num_threads(threads)

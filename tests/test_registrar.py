@@ -4,7 +4,7 @@ import torch
 from helpers import misplacement, move, pose
 from scipy.spatial import KDTree
 
-from malca import MaLCARegistrar
+from malca import Config, MaLCARegistrar
 from malca.simulation import simulate_pair
 from malca.simulation.outdoors import make_outdoors
 from malca.simulation.sensors import Scanner
@@ -151,3 +151,22 @@ def test_the_paper_preset_has_the_papers_sizes_and_runs(room):
     result = registrar.register(*room[:2], voxel_size=0.1)
     assert np.linalg.det(result.transform) == pytest.approx(1)
     assert not result.success
+
+
+def test_an_option_that_a_pipeline_cannot_use_is_refused(room):
+    with pytest.raises(ValueError, match="initial needs a model with a search"):
+        MaLCARegistrar.from_config(Config(search=False)).register(*room[:2], initial=np.eye(4))
+
+
+@pytest.mark.parametrize("model", ["rigid", "nonrigid"])
+def test_torchs_default_dtype_changes_nothing(model, room, body):
+    source, target = (room if model == "rigid" else body)[:2]
+    pairs = (source + 9, target), (source, np.random.default_rng(0).normal(size=(2000, 3)) / 3)
+    expected = [MaLCARegistrar.from_pretrained(model).register(*pair) for pair in pairs]
+    torch.set_default_dtype(torch.float64)
+    try:
+        results = [MaLCARegistrar.from_pretrained(model).register(*pair) for pair in pairs]
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_allclose(results[0].warp(source + 9), expected[0].warp(source + 9), atol=2e-3)
+    assert [result.success for result in results] == [result.success for result in expected]

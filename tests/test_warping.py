@@ -73,3 +73,14 @@ def test_the_callers_autocast_does_not_reach_the_geometry(registrar):
     expected = compute()
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(compute(), expected)
+
+
+def test_matches_are_the_callers_rows_in_a_prepared_scan_too(nonrigid):
+    source, rows = np.concatenate([[[np.nan] * 3], SOURCE]), np.add(ROWS[:40], (1, 0))
+    expected = fit_warp(SOURCE, TRUTH, ROWS[:40]).places
+    np.testing.assert_array_equal(fit_warp(nonrigid.prepare(source), nonrigid.prepare(TRUTH), rows).places, expected)
+
+
+def test_an_initial_pose_beside_matches_is_refused():
+    with pytest.raises(ValueError, match="initial"):
+        fit_warp(SOURCE, TRUTH, ROWS, initial=np.eye(4))

@@ -25,7 +25,7 @@ class _Reader:
         self._at_origin: dict[Path, bool] = {}
 
     def __call__(self, path: Path, pose: np.ndarray) -> PosedScan:
-        points, viewpoint, _ = clean_cloud(path, "a training scan")
+        points, viewpoint, *_ = clean_cloud(path, "a training scan")
         points = sample_rows(points, _MOST_POINTS)
         if viewpoint is None:
             if path not in self._at_origin:

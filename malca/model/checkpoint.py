@@ -1,37 +1,61 @@
 """A checkpoint is a folder with ``config.json`` and ``model.safetensors``. Loading runs no code from it."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
-from torch import Tensor
+from torch import Tensor, nn
 
 from malca.config import PRESETS, Config
 from malca.io import atomic_write
+from malca.model.migrations import MIGRATIONS
+from malca.nn.scorer import NamedInputs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SHIPPED = Path(__file__).parent / "weights"
 
 
-def write_checkpoint(folder: Path, config: Config, state: dict[str, Tensor], dtype: torch.dtype) -> None:
+class Checkpoint(NamedTuple):
+    config: Config
+    inputs: dict[str, list[str]]  # of each small network, by its path in the model
+    state: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, config: Config, model: nn.Module) -> "Checkpoint":
+        inputs = {name: list(part.inputs) for name, part in model.named_modules() if isinstance(part, NamedInputs)}
+        return cls(config, inputs, model.state_dict())
+
+    def restore(self, model: nn.Module) -> None:
+        try:
+            for name, part in list(model.named_modules()):
+                if isinstance(part, NamedInputs):
+                    part.use_inputs(self.inputs[name])
+            model.load_state_dict(self.state)
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise ValueError(f"cannot load the checkpoint: {error}") from error
+
+
+def write_checkpoint(folder: Path, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
+    config, inputs, state = checkpoint
+    stored = {"format_version": FORMAT_VERSION, "config": config.to_dict(), "inputs": inputs}
     folder.mkdir(parents=True, exist_ok=True)
     with atomic_write(folder / "config.json") as settings, atomic_write(folder / "model.safetensors") as weights:
         weights.write_bytes(save({name: tensor.to("cpu", dtype).contiguous() for name, tensor in state.items()}))
-        settings.write_text(
-            json.dumps({"format_version": FORMAT_VERSION, "config": asdict(config)}, indent=2) + "\n", encoding="utf-8"
-        )
+        settings.write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
 
 
-def read_checkpoint(name_or_folder: str | Path) -> tuple[Config, dict[str, Tensor]]:
+def read_checkpoint(name_or_folder: str | Path) -> Checkpoint:
     folder = _locate(name_or_folder)
     try:
         stored = json.loads((folder / "config.json").read_bytes())
-        if (version := stored["format_version"]) != FORMAT_VERSION:
+        if (version := stored["format_version"]) not in (*MIGRATIONS, FORMAT_VERSION):
             raise ValueError(f"it has format version {version}, and this release reads {FORMAT_VERSION}; upgrade malca")
-        return Config.from_dict(stored["config"]), load_file(folder / "model.safetensors")
+        for older in range(version, FORMAT_VERSION):
+            stored = MIGRATIONS[older](stored)
+        return Checkpoint(Config.from_dict(stored["config"]), stored["inputs"], load_file(folder / "model.safetensors"))
     except (KeyError, TypeError, ValueError, SafetensorError) as error:
         cause = f"config.json has no {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"cannot load the checkpoint in {folder}: {cause}") from error

@@ -56,7 +56,7 @@ class Network(nn.Module):
             raise ValueError(f"context.level must be from {self.level} to {len(widths) - 1}, got {self.context_level}")
         options = {name: value for name, value in asdict(context).items() if name not in ("layers", "level", "width")}
         if context.mixer == "attention":
-            options = {name: options[name] for name in ("heads", "mixer", "rotary")}
+            options = {name: options[name] for name in ("heads", "mixer", "rotary", "mlp_input")}
         self.backbone = KPFCN(config.backbone)
         self.context_head = nn.Linear(widths[self.context_level], width)
         self.layers = nn.ModuleList(MCALayer(width, unit=config.rotary_unit, **options) for _ in range(context.layers))
@@ -68,10 +68,6 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.context_head.weight.device
-
-    def fingerprint(self) -> tuple[torch.device, list[float]]:
-        """Cheap to take, and different after any training."""
-        return self.device, self.context_head.weight[0].tolist()
 
     def forward(self, batch: PairBatch) -> NetworkOutput:
         (source, source_mask), (target, target_mask) = map(pad, self.features(batch))

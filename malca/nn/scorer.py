@@ -1,17 +1,45 @@
-"""A small network that turns a few statistics into log odds."""
+"""Small networks that turn a few named statistics into log odds."""
+
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 
-class Scorer(nn.Module):
-    """Maps ``(..., inputs)`` to ``(...)``. Inputs are standardised and squashed, so strange ones cannot run away."""
+class NamedInputs(nn.Module):
+    """Reads the ``inputs`` that it was fitted on, among those ``available``; so more can be added to a release."""
+
+    def __init__(self, available: Sequence[str]) -> None:
+        super().__init__()
+        self.available = self.inputs = tuple(available)
+        self.build(len(self.inputs))
+
+    def build(self, inputs: int) -> None:
+        """Make new layers for that many inputs."""
+        raise NotImplementedError
+
+    def use_inputs(self, names: Sequence[str]) -> None:
+        """A change forgets what was fitted."""
+        if unknown := set(names) - set(self.available):
+            raise ValueError(f"it was fitted on {', '.join(sorted(unknown))}, unknown to this release; upgrade malca")
+        if tuple(names) != self.inputs:
+            self.inputs = tuple(names)
+            self.build(len(names))
+
+    def select(self, statistics: Mapping[str, Tensor]) -> Tensor:
+        """``(..., len(inputs))``."""
+        return torch.stack([statistics[name] for name in self.inputs], -1)
+
+
+class Scorer(NamedInputs):
+    """Inputs are standardised and squashed, so strange ones cannot run away."""
 
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, inputs: int, hidden: int = 48) -> None:
-        super().__init__()
+    @override
+    def build(self, inputs: int, hidden: int = 48) -> None:
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("spread", torch.ones(inputs))
         self.linear = nn.Linear(inputs, 1)
@@ -22,6 +50,10 @@ class Scorer(nn.Module):
         self.mean.copy_(samples.mean(0))
         self.spread.copy_(samples.std(0).clamp(min=1e-2))
 
-    def forward(self, statistics: Tensor) -> Tensor:
-        x = 4 * ((statistics - self.mean) / (4 * self.spread)).tanh()
+    def forward(self, statistics: Mapping[str, Tensor]) -> Tensor:
+        """Log odds, in the shape of each statistic."""
+        return self.log_odds(self.select(statistics))
+
+    def log_odds(self, selected: Tensor) -> Tensor:
+        x = 4 * ((selected - self.mean) / (4 * self.spread)).tanh()
         return (self.linear(x) + self.mlp(x))[..., 0]

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from malca.matching.correspondences import Correspondences
 from malca.nonrigid import embedded, neural
-from malca.nonrigid.problem import Deformation, Problem
-from malca.rigid.refinement import Anchors
+from malca.nonrigid.surface_pair import Deformation, SurfacePair
 
-Backend = Callable[[Problem, Anchors], Deformation]
+Backend = Callable[[SurfacePair, Correspondences], Deformation]
 
 DEFAULT_BACKEND = "graphscnet"
 BACKENDS: dict[str, Backend] = {

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from malca.matching.correspondences import Correspondences
 from malca.nonrigid.graph import Attachment, NodeMotions
-from malca.nonrigid.problem import Deformation, Problem, trust
 from malca.nonrigid.solver import Pull, step, surface_pull
-from malca.rigid.refinement import Anchors
+from malca.nonrigid.surface_pair import Deformation, SurfacePair, trust
 
 # Each step's stiffness, and the distance at which a pull fades or is dropped.
 Schedule = Sequence[tuple[float, float]]
@@ -18,44 +18,52 @@ FROM_AFAR: Schedule = ((100, 20), (50, 15), (30, 12), (10, 10), (10, 8), (3, 6),
 _GRIP = 0.03
 
 
-def _pull(problem: Problem, anchors: Anchors, strength: float) -> Pull:
-    return Pull(problem.graph.attach(anchors.source), anchors.target, strength * trust(anchors))
+def _pull(surfaces: SurfacePair, correspondences: Correspondences, strength: float) -> Pull:
+    return Pull(
+        surfaces.graph.attach(correspondences.source), correspondences.target, strength * trust(correspondences)
+    )
 
 
-def follow_matches(problem: Problem, anchors: Anchors, motions: NodeMotions, schedule: Schedule) -> NodeMotions:
-    pull = _pull(problem, anchors, 1)
+def follow_matches(
+    surfaces: SurfacePair, correspondences: Correspondences, motions: NodeMotions, schedule: Schedule
+) -> NodeMotions:
+    pull = _pull(surfaces, correspondences, 1)
     for stiffness, tolerance in schedule:
-        motions = step(problem.graph, motions, [pull], stiffness, tolerance)
+        motions = step(surfaces.graph, motions, [pull], stiffness, tolerance)
     return motions
 
 
-def fit_matches(problem: Problem, anchors: Anchors, fallback: Tensor | None = None) -> NodeMotions:
-    """Starts from their rigid fit or, where that is not unique, from ``fallback`` or the problem's guess."""
-    return follow_matches(problem, anchors, problem.graph.rigid(problem.rigid_fit(anchors, fallback)), FROM_RIGID)
+def fit_matches(surfaces: SurfacePair, correspondences: Correspondences, fallback: Tensor | None = None) -> NodeMotions:
+    """Starts from their rigid fit or, where that is not unique, from ``fallback`` or the initial pose."""
+    return follow_matches(
+        surfaces, correspondences, surfaces.graph.rigid(surfaces.rigid_fit(correspondences, fallback)), FROM_RIGID
+    )
 
 
 def follow_surface(
-    problem: Problem, anchors: Anchors, motions: NodeMotions, schedule: Schedule, stride: int = 1
+    surfaces: SurfacePair, correspondences: Correspondences, motions: NodeMotions, schedule: Schedule, stride: int = 1
 ) -> NodeMotions:
     """Point-to-plane steps, with every ``stride``-th point. The matches hold the directions along the surface."""
-    graph, normals = problem.graph, problem.source.normals[::stride]
-    attachment = Attachment(*(part[::stride] for part in problem.attachment))
-    pull = _pull(problem, anchors, 0.25)
+    graph, normals = surfaces.graph, surfaces.source.normals[::stride]
+    attachment = Attachment(*(part[::stride] for part in surfaces.attachment))
+    pull = _pull(surfaces, correspondences, 0.25)
     for stiffness, radius in schedule:
-        contact = surface_pull(motions, attachment, normals, problem.target, radius)
+        contact = surface_pull(motions, attachment, normals, surfaces.target, radius)
         contact = contact._replace(weights=stride * contact.weights)
         # Without matches, nearest points keep a smooth surface from sliding away.
-        hold = pull if len(anchors.source) else contact._replace(weights=_GRIP * contact.weights, normals=None)
+        hold = pull if len(correspondences.source) else contact._replace(weights=_GRIP * contact.weights, normals=None)
         motions = step(graph, motions, [hold, contact], stiffness, radius)
     return motions
 
 
-def graphscnet(problem: Problem, anchors: Anchors) -> Deformation:
+def graphscnet(surfaces: SurfacePair, correspondences: Correspondences) -> Deformation:
     """For matches that the `MatchFilter` has weighed."""
-    return problem.deformation(follow_surface(problem, anchors, fit_matches(problem, anchors), ONTO_SURFACE))
+    return surfaces.deformation(
+        follow_surface(surfaces, correspondences, fit_matches(surfaces, correspondences), ONTO_SURFACE)
+    )
 
 
-def nicp(problem: Problem, anchors: Anchors) -> Deformation:
+def nicp(surfaces: SurfacePair, correspondences: Correspondences) -> Deformation:
     """Closest points from the first step on, while the graph goes from stiff to supple."""
-    start = problem.graph.rigid(problem.rigid_fit(anchors))
-    return problem.deformation(follow_surface(problem, anchors, start, (*FROM_AFAR, *ONTO_SURFACE)))
+    start = surfaces.graph.rigid(surfaces.rigid_fit(correspondences))
+    return surfaces.deformation(follow_surface(surfaces, correspondences, start, (*FROM_AFAR, *ONTO_SURFACE)))

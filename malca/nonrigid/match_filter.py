@@ -9,17 +9,24 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from typing_extensions import override
 
 from malca.matching.hypotheses import MatchSet
+from malca.nn.scorer import NamedInputs
 from malca.nonrigid.graph import DeformationGraph
 
-CUES = 9
-_RELATIONS, _OWN_FEATURES = 10, 4
+# What the matcher knows about a match, and how well it fits the rigid motion of its surroundings.
+CUES = (
+    "source_log_share", "target_log_share", "source_overlap", "target_overlap", "feature_cosine", "rematched",
+    "guide_spread", "guide_distance", "guide_normal_cosine",
+)  # fmt: skip
+_LOCAL_FIT = ("normal_cosine", "signed_normal_cosine", "has_facing", "local_residual")
+_RELATIONS = 10
 _HALVED_ABOVE, _MOST_VOTERS = 480, 1600
 
 
 class Candidates(NamedTuple):
-    """An end ``(K, 7)`` is position, normal and facing. ``cues`` ``(K, CUES)`` are the matcher's, or zeros."""
+    """An end ``(K, 7)`` is position, normal and facing. ``cues`` ``(K, len(CUES))`` may be zeros."""
 
     source: Tensor
     target: Tensor
@@ -29,10 +36,15 @@ class Candidates(NamedTuple):
         return Candidates(*(part[rows] for part in self))
 
 
-class MatchFilter(nn.Module):
+class MatchFilter(NamedInputs):
     def __init__(self, width: int = 48, layers: int = 4) -> None:
-        super().__init__()
-        self.embed = nn.Sequential(nn.Linear(CUES + _OWN_FEATURES, width), nn.SiLU(), nn.Linear(width, width))
+        self.width, self.depth = width, layers
+        super().__init__((*CUES, *_LOCAL_FIT))
+
+    @override
+    def build(self, inputs: int) -> None:
+        width, layers = self.width, self.depth
+        self.embed = nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width))
         self.layers = nn.ModuleList(_Layer(width) for _ in range(layers))
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
         nn.init.constant_(self.get_parameter("head.1.bias"), -3)  # until it is fitted, it keeps nothing
@@ -51,7 +63,7 @@ class MatchFilter(nn.Module):
 
     def _judge(self, candidates: Candidates, graph: DeformationGraph, votes_each: float) -> Tensor:
         relations, own = _relate(candidates, graph)
-        states = self.embed(torch.cat([candidates.cues, own], 1))
+        states = self.embed(self.select(dict(zip(self.available, (*candidates.cues.T, *own.T), strict=True))))
         for layer in self.layers:
             states = layer(states, relations, votes_each)
         return self.head(states)[:, 0]
@@ -75,7 +87,7 @@ class _Layer(nn.Module):
 
 @torch.no_grad()
 def _relate(candidates: Candidates, graph: DeformationGraph) -> tuple[Tensor, Tensor]:
-    """Relations ``(R, K, K)`` between the matches, and how well each fits the rigid motion of its surroundings."""
+    """Relations ``(R, K, K)`` between the matches, and the columns of `_LOCAL_FIT`."""
     (p, n, own_facing), (q, m, facing) = (end.split([3, 3, 1], 1) for end in candidates[:2])
     apart, target_apart = torch.cdist(p, p), torch.cdist(q, q)
     stretch = target_apart - apart

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from malca._tensors import gather
 from malca.geometry.transforms import invert, rotate, rotation_from_vector, transform
-from malca.nonrigid.problem import Deformation, Problem, trust
+from malca.matching.correspondences import Correspondences
+from malca.nonrigid.surface_pair import Deformation, SurfacePair, trust
 from malca.ops.neighbors import NeighborIndex
-from malca.rigid.refinement import Anchors
 
 _METRE = 50.0  # voxels; the methods' own constants are for shapes about 2 m across
 _WIDTH, _SAMPLES, _PATIENCE = 128, 400, 40
@@ -47,37 +47,52 @@ class _Stage(nn.Module):
         return shift + ((rotation_from_vector(turn) * points[:, None]).sum(-1) if self.turns else points)
 
 
-def nsfp(problem: Problem, anchors: Anchors) -> Deformation:
+def nsfp(surfaces: SurfacePair, correspondences: Correspondences) -> Deformation:
     """Neural scene flow prior (Li et al. 2021): one deep MLP from position to flow."""
-    return _fit(problem, anchors, lambda: [_Stage([], 8, raw=True, turns=False)], steps=300, rate=3e-3)
+    return _fit(surfaces, correspondences, lambda: [_Stage([], 8, raw=True, turns=False)], steps=300, rate=3e-3)
 
 
-def nerfies(problem: Problem, anchors: Anchors) -> Deformation:
+def nerfies(surfaces: SurfacePair, correspondences: Correspondences) -> Deformation:
     """Nerfies (Park et al. 2021): a field of rigid motions, whose finer frequencies fade in."""
     octaves = [math.log2(math.pi) + k - 3 for k in range(6)]
-    return _fit(problem, anchors, lambda: [_Stage(octaves, 7, raw=True, turns=True)], steps=300, rate=3e-3, fade=True)
+    return _fit(
+        surfaces, correspondences, lambda: [_Stage(octaves, 7, raw=True, turns=True)], steps=300, rate=3e-3, fade=True
+    )
 
 
-def ndp(problem: Problem, anchors: Anchors) -> Deformation:
+def ndp(surfaces: SurfacePair, correspondences: Correspondences) -> Deformation:
     """Neural deformation pyramid (Li and Harada 2022): one small MLP for each frequency, from low to high."""
 
     def stages() -> list[_Stage]:
         return [_Stage([level - 3.0], 3, raw=False, turns=True, seed=level) for level in range(6)]
 
-    return _fit(problem, anchors, stages, steps=80, rate=1e-2)
+    return _fit(surfaces, correspondences, stages, steps=80, rate=1e-2)
 
 
 @torch.inference_mode(False)
 def _fit(
-    problem: Problem, anchors: Anchors, make: Callable[[], list[_Stage]], steps: int, rate: float, fade: bool = False
+    surfaces: SurfacePair,
+    correspondences: Correspondences,
+    make: Callable[[], list[_Stage]],
+    steps: int,
+    rate: float,
+    fade: bool = False,
 ) -> Deformation:
     """The stages are fitted in turn, in the source's frame, after a rigid fit has brought the target there."""
-    pose, surface = problem.rigid_fit(anchors), problem.source.points
-    target, goals = (transform(invert(pose), x) / _METRE for x in (problem.target.points, anchors.target))
+    pose, surface = surfaces.rigid_fit(correspondences), surfaces.source.points
+    target, goals = (transform(invert(pose), x) / _METRE for x in (surfaces.target.points, correspondences.target))
     probes = torch.cat([surface.new_zeros(1, 3), torch.eye(3, device=surface.device)]) / 2
-    points, ends = (surface + probes[:, None]) / _METRE, anchors.source / _METRE
+    points, ends = (surface + probes[:, None]) / _METRE, correspondences.source / _METRE
     for stage in make():
-        _optimize(stage.to(surface.device), points[0], target, Anchors(ends, goals, trust(anchors)), steps, rate, fade)
+        _optimize(
+            stage.to(surface.device),
+            points[0],
+            target,
+            Correspondences(ends, goals, trust(correspondences)),
+            steps,
+            rate,
+            fade,
+        )
         with torch.no_grad():
             points, ends = stage(points.flatten(0, 1)).view_as(points), stage(ends)
     slopes = 2 * _METRE * rotate(pose, points[1:] - points[0])
@@ -86,7 +101,7 @@ def _fit(
 
 @torch.enable_grad()
 def _optimize(
-    stage: _Stage, source: Tensor, target: Tensor, anchors: Anchors, steps: int, rate: float, fade: bool
+    stage: _Stage, source: Tensor, target: Tensor, correspondences: Correspondences, steps: int, rate: float, fade: bool
 ) -> None:
     generator, index = torch.Generator().manual_seed(0), NeighborIndex(target)
     optimizer, best, waited = torch.optim.Adam(stage.parameters(), fused=True), math.inf, 0
@@ -97,11 +112,11 @@ def _optimize(
     for step in range(steps):
         stage.opened = min(1, step / (0.6 * steps)) if fade else 1
         optimizer.param_groups[0]["lr"] = rate * min(1, (step + 1) / 10, 2 * (1 - step / steps))
-        rows, chosen = sample(len(source)), sample(len(anchors.source))
-        moved, ends = stage(torch.cat([source[rows], anchors.source[chosen]])).split([len(rows), len(chosen)])
+        rows, chosen = sample(len(source)), sample(len(correspondences.source))
+        moved, ends = stage(torch.cat([source[rows], correspondences.source[chosen]])).split([len(rows), len(chosen)])
         outward = (moved - gather(target, index.query(moved)[1][:, 0])).norm(dim=1)
         if len(chosen):  # the views may overlap only in part, so far points are left to the matches
-            loss = (anchors.weights[chosen] * (ends - anchors.target[chosen]).norm(dim=1)).mean()
+            loss = (correspondences.weights[chosen] * (ends - correspondences.target[chosen]).norm(dim=1)).mean()
             loss = loss + _CHAMFER_WEIGHT * outward.clamp(max=_CHAMFER_REACH / _METRE).mean()
         else:
             others = target[sample(len(target))]

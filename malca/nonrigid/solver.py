@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca._tensors import gather
+from malca.geometry.surface import Surface
 from malca.geometry.transforms import motion_jacobian, rotation_from_vector
 from malca.nonrigid.graph import Attachment, DeformationGraph, NodeMotions
 from malca.ops.least_squares import BlockRows, solve_least_squares
-from malca.rigid.refinement import Surface
 
 _DAMPING, _TEAR = 2e-3, 1.5
 

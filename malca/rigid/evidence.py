@@ -9,43 +9,56 @@ from torch import Tensor
 
 from malca._tensors import gather
 from malca.geometry.scale import sample_rows
+from malca.geometry.surface import stiffness
 from malca.geometry.transforms import invert, rotate, transform
-from malca.matching.hypotheses import MatchSet
-from malca.scans.encoded import Scan
+from malca.ops.sums import sum_by_label
+from malca.scans.encoded import EncodedScan
+from malca.scans.matched import MatchedPair
 
-EVIDENCE_SIZE = 45
+_ONE_WAY = (
+    "contacts", "alike", "distinctive", "violations", "mean_height", "mean_cosine", "mean_expected_overlap",
+    "mean_likeness", "mean_alike", "crossing_rate", "opposed_rate", "unlike_rate", "off_surface_rate", "violation_rate",
+    "hidden_rate", "expected_overlap_covered", "overlap", "least_stiffness", "second_stiffness", "has_viewpoint",
+    "viewpoint_is_exact",
+)  # fmt: skip
+EVIDENCE = (
+    *(f"{end}_{name}" for end in ("min", "max") for name in _ONE_WAY), "inliers", "weighted_inliers", "close_inliers",
+)  # fmt: skip
 _PROBES, _REACH = 700, 4.0
 
 
-class Side(NamedTuple):
+class Probes(NamedTuple):
     """One cloud of a pair, with the sample of its points that is tested against the other."""
 
-    scan: Scan
-    vectors: Tensor  # the matcher's, for the whole matching level
-    probes: Tensor  # rows of that level
-    overlap: Tensor  # the predicted chance that a probe has a partner
-    baseline: Tensor  # the log of a probe's mean affinity to the other cloud
-
-    @classmethod
-    def of(cls, scan: Scan, vectors: Tensor, overlap_logits: Tensor, log_partition: Tensor, other_size: int) -> "Side":
-        # A map keeps the density of probes that a scan of its partner's size would have.
-        count = int(_PROBES * max(1, math.sqrt(len(vectors) / other_size)))
-        probes = sample_rows(torch.arange(len(vectors), device=vectors.device), count)
-        baseline = log_partition[probes] - math.log(other_size)
-        return cls(scan, vectors, probes, overlap_logits[probes].sigmoid(), baseline)
+    scan: EncodedScan
+    vectors: Tensor  # (N, C), the matcher's, for the whole matching level
+    rows: Tensor  # (P,), of that level
+    overlap: Tensor  # (P,), the predicted chance that a probe has a partner
+    baseline: Tensor  # (P,), the log of a probe's mean affinity to the other cloud
 
 
-def gather_evidence(poses: Tensor, source: Side, target: Side, matches: MatchSet) -> Tensor:
-    """``(H, EVIDENCE_SIZE)``; the same if source and target change places."""
-    forward, backward = _one_way(poses, source, target), _one_way(invert(poses), target, source)
+def gather_evidence(pair: MatchedPair, poses: Tensor) -> dict[str, Tensor]:
+    """Each of `EVIDENCE` ``(H,)`` for ``poses`` ``(H, 4, 4)``; the same if source and target change places."""
+    source, target, matches = _probes(pair, 0), _probes(pair, 1), pair.match_set
+    ways = _one_way(poses, source, target), _one_way(invert(poses), target, source)
+    low, high = torch.stack([way[name] for way in ways for name in _ONE_WAY]).unflatten(0, (2, -1)).aminmax(dim=0)
     inliers = matches.inliers(poses)
-    support = torch.stack([inliers.sum(1), inliers @ matches.weights, matches.inliers(poses, 1.3).sum(1)], 1).log1p()
-    return torch.cat([torch.minimum(forward, backward), torch.maximum(forward, backward), support], 1)
+    support = torch.stack([inliers.sum(1), inliers @ matches.weights, matches.inliers(poses, 1.3).sum(1)]).log1p()
+    return dict(zip(EVIDENCE, (*low, *high, *support), strict=True))
 
 
-def _one_way(poses: Tensor, own: Side, other: Side) -> Tensor:
+def _probes(pair: MatchedPair, side: int) -> Probes:
+    vectors, other_size = pair.vectors[side], len(pair.vectors[1 - side])
+    # A map keeps the density of probes that a scan of its partner's size would have.
+    count = int(_PROBES * max(1, math.sqrt(len(vectors) / other_size)))
+    rows = sample_rows(torch.arange(len(vectors), device=vectors.device), count)
+    baseline = pair.log_partitions[side][rows] - math.log(other_size)
+    return Probes(pair.scans[side], vectors, rows, pair.overlap_logits[side][rows].sigmoid(), baseline)
+
+
+def _one_way(poses: Tensor, own: Probes, other: Probes) -> dict[str, Tensor]:
     level, surface = own.scan.level, other.scan.surface
-    moved, normals = transform(poses, level.points[own.probes]), rotate(poses, level.normals[own.probes])
+    moved, normals = transform(poses, level.points[own.rows]), rotate(poses, level.normals[own.rows])
     distances, nearest = surface.tree.query(moved, 1, _REACH)
     pose, probe = (nearest[..., 0] >= 0).nonzero().unbind(1)
     distance, partner = distances[pose, probe, 0], nearest[pose, probe, 0]
@@ -56,8 +69,8 @@ def _one_way(poses: Tensor, own: Side, other: Side) -> Tensor:
     )
     height = ((surface.points[partner] - point) * other_normal).sum(-1).abs()
     cosine = (F.normalize(normal, dim=-1) * other_normal).sum(-1)
-    facing = cosine * level.facing[own.probes][probe] * other.scan.encoding.pyramid[0].facing[partner]
-    features = gather(own.vectors, own.probes[probe]), gather(other.vectors, other.scan.nearest_feature[partner])
+    facing = cosine * level.facing[own.rows][probe] * other.scan.encoding.pyramid[0].facing[partner]
+    features = gather(own.vectors, own.rows[probe]), gather(other.vectors, other.scan.nearest_feature[partner])
     likeness = (features[0] * features[1]).sum(-1) - own.baseline[probe]
 
     touching = (distance < 1.4).float()
@@ -68,8 +81,8 @@ def _one_way(poses: Tensor, own: Side, other: Side) -> Tensor:
         likeness.clamp(min=-6), F.softplus(likeness - 2), (likeness > 3).float(), (likeness < -2).float(),
     ]  # fmt: skip
     terms = torch.cat([torch.stack(when_touching, 1) * touching[:, None], above[:, None]], 1)
-    sums = terms.new_zeros(len(poses), terms.shape[1]).index_add_(0, pose, terms)
-    count, _, _, crossing, opposed, expected, _, alike, distinctive, unlike, hovering = sums.unbind(1)
+    sums = sum_by_label(terms, pose, len(poses))
+    count, _, _, crossing, opposed, expected, _, alike, distinctive, unlike, off_surface = sums.unbind(1)
     means = sums / (count[:, None] + 3)
 
     contact = (distances[..., 0] < 1.4).float()
@@ -81,25 +94,27 @@ def _one_way(poses: Tensor, own: Side, other: Side) -> Tensor:
     def rate(part: Tensor) -> Tensor:
         return (part / (count + 3) + 0.01).log()
 
-    return torch.stack(
-        [
-            count.log1p(), alike.log1p(), distinctive.log1p(), violating.log1p(),
-            means[:, 1], means[:, 2], means[:, 5], means[:, 6], means[:, 7],
-            rate(crossing), rate(opposed), rate(unlike), rate(hovering), rate(violating), rate(hidden),
-            expected / (own.overlap.sum() + 1), count / len(own.probes),
-            *(stiffness(moved, normals, contact)[:, :2] * count[:, None]).log1p().unbind(1),
-            torch.full_like(count, other.scan.viewpoint is not None),
-            torch.full_like(count, other.scan.viewpoint_is_exact),
-        ],
-        1,
-    )  # fmt: skip
-
-
-def stiffness(points: Tensor, normals: Tensor, weights: Tensor, other_normals: Tensor | None = None) -> Tensor:
-    """How firmly surfaces ``(H, N, 3)`` resist each of six motions, the loosest first: from 0 (sliding) to 1."""
-    weights = (weights / weights.sum(1, keepdim=True).clamp(min=1e-6))[:, None]
-    arms = points - weights @ points
-    arms = arms * (weights @ arms.square()).sum(-1, keepdim=True).clamp(min=1e-6).rsqrt()
-    rows = [torch.cat([torch.linalg.cross(arms, n), n], -1) for n in (normals, other_normals) if n is not None]
-    moments = (rows[0].mT * weights) @ rows[-1]
-    return torch.linalg.eigvalsh((moments + moments.mT) / 2).clamp(min=0)
+    least, second = (stiffness(moved, normals, contact)[:, :2] * count[:, None]).log1p().unbind(1)
+    return {
+        "contacts": count.log1p(),
+        "alike": alike.log1p(),
+        "distinctive": distinctive.log1p(),
+        "violations": violating.float().log1p(),
+        "mean_height": means[:, 1],
+        "mean_cosine": means[:, 2],
+        "mean_expected_overlap": means[:, 5],
+        "mean_likeness": means[:, 6],
+        "mean_alike": means[:, 7],
+        "crossing_rate": rate(crossing),
+        "opposed_rate": rate(opposed),
+        "unlike_rate": rate(unlike),
+        "off_surface_rate": rate(off_surface),
+        "violation_rate": rate(violating),
+        "hidden_rate": rate(hidden),
+        "expected_overlap_covered": expected / (own.overlap.sum() + 1),
+        "overlap": count / len(own.rows),
+        "least_stiffness": least,
+        "second_stiffness": second,
+        "has_viewpoint": torch.full_like(count, other.scan.viewpoint is not None),
+        "viewpoint_is_exact": torch.full_like(count, other.scan.viewpoint_is_exact),
+    }

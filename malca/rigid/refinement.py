@@ -1,35 +1,18 @@
 """Robust ICP for many poses at once, with feature matches holding the directions that the surfaces leave free."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from malca._tensors import gather
+from malca.geometry.surface import Surface
 from malca.geometry.transforms import motion_jacobian, rotate, rotation_from_vector, to_matrix, transform
-from malca.ops.neighbors import NeighborIndex
+from malca.matching.correspondences import Correspondences
 
 _LEAST_SCALE, _ROUGH = 0.1, 0.2
 _MOST_TRUST = 10.0
 _SETTLED, _TYPICAL_ARM = 0.01, 20.0
-
-
-class Surface(NamedTuple):
-    tree: NeighborIndex
-    normals: Tensor
-
-    @property
-    def points(self) -> Tensor:
-        return self.tree.points
-
-
-class Anchors(NamedTuple):
-    """Matched places ``(..., K, 3)`` and their weights ``(..., K)``."""
-
-    source: Tensor
-    target: Tensor
-    weights: Tensor
 
 
 def refine_poses(
@@ -37,18 +20,20 @@ def refine_poses(
     points: Tensor,
     normals: Tensor,
     target: Surface,
-    anchors: Anchors,
-    anchor_share: float,
+    correspondences: Correspondences,
+    match_share: float,
     radii: Sequence[float],
     variances: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """One Gauss-Newton step for each of the ``radii``, within which a source point finds its partner.
 
-    The anchors weigh ``anchor_share`` as much as the surface, and less where the surface fits closely: they are coarse,
-    and should not blur an exact scan. ``variances`` gives the relative noise of each source and target point.
+    The correspondences weigh ``match_share`` as much as the surface, and less where the surface fits closely: they are
+    coarse, and should not blur an exact scan. ``variances`` gives the relative noise of each source and target point.
     Returns the poses, and the mean distance ``(H,)`` that remains between the surfaces.
     """
-    anchors = anchors._replace(weights=anchors.weights / anchors.weights.sum(1, keepdim=True).clamp(min=1e-6))
+    correspondences = correspondences._replace(
+        weights=correspondences.weights / correspondences.weights.sum(1, keepdim=True).clamp(min=1e-6)
+    )
     for radius in radii:
         moved = transform(poses, points)
         nearest = target.tree.query(moved, 1, radius)[1][..., 0]
@@ -63,9 +48,9 @@ def refine_poses(
             weights = weights * (typical / variance).clamp(max=_MOST_TRUST)
         weights = weights / (1 + (residuals / (5 * roughness).clamp(_LEAST_SCALE, radius / 2)).square()).square()
         weighted = (rows * weights[..., None]).mT
-        pull = (anchor_share * total * (roughness / _ROUGH).square().clamp(max=1) + 1e-2)[..., None]
-        hessian, gradient = _anchor_terms(poses, anchors)
-        hessian = pull * hessian + weighted @ rows + 1e-3 * torch.eye(6, device=poses.device)
+        pull = (match_share * total * (roughness / _ROUGH).square().clamp(max=1) + 1e-2)[..., None]
+        hessian, gradient = _match_terms(poses, correspondences)
+        hessian = pull * hessian + weighted @ rows + 1e-3 * torch.eye(6).to(poses)
         gradient = pull * gradient + weighted @ residuals[..., None]
         step = torch.linalg.solve_ex(hessian.double(), gradient.double()).result[..., 0]
         turns, shifts = step.nan_to_num(0, 0, 0).float().split(3, 1)
@@ -91,10 +76,10 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b) @ a.new_ones(3)  # several times faster than a sum over so short an axis
 
 
-def _anchor_terms(poses: Tensor, anchors: Anchors) -> tuple[Tensor, Tensor]:
-    moved = transform(poses, anchors.source)
-    offsets = anchors.target - moved
-    weights = anchors.weights / (1 + _dot(offsets, offsets) / 4).square()
+def _match_terms(poses: Tensor, correspondences: Correspondences) -> tuple[Tensor, Tensor]:
+    moved = transform(poses, correspondences.source)
+    offsets = correspondences.target - moved
+    weights = correspondences.weights / (1 + _dot(offsets, offsets) / 4).square()
     rows = motion_jacobian(moved, torch.ones_like(weights))
     weighted = (rows * weights[..., None, None]).flatten(1, 2).mT
     return weighted @ rows.flatten(1, 2), weighted @ offsets.flatten(1)[..., None]

@@ -7,16 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca.geometry.pyramid import Level
+from malca.geometry.surface import Surface
 from malca.model.network import Encoding
 from malca.ops.neighbors import NeighborIndex
-from malca.rigid.refinement import Surface
 from malca.scans.frame import Frame
 from malca.scans.free_space import FreeSpace
 from malca.scans.viewpoint import ViewpointFinder
 
 
 @dataclass(frozen=True)
-class Scan:
+class EncodedScan:
     """Everything is in the working frame."""
 
     frame: Frame
@@ -44,7 +44,7 @@ class Scan:
         """For each point of the surface, the nearest point of the matching level."""
         return NeighborIndex(self.level.points).query(self.surface.points)[1][:, 0]
 
-    def resample(self, values: Tensor, other: "Scan") -> Tensor:
+    def resample(self, values: Tensor, other: "EncodedScan") -> Tensor:
         """Carry ``values`` ``(N, C)`` to this matching level from that of the same cloud at another voxel size."""
         places = self.level.points * (self.frame.voxel_size / other.frame.voxel_size)
         distances, rows = NeighborIndex(other.level.points).query(places, 3)

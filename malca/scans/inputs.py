@@ -7,35 +7,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from malca.geometry.mesh import Mesh
 from malca.geometry.scale import sample_rows
 from malca.io import PointCloud, read_points
 
 MIN_POINTS, MAX_POINTS = 10, 500_000_000
+_MESH_SAMPLES = 100_000
 
 
 class CleanCloud(NamedTuple):
     points: Tensor  # (N, 3), float32 or float64, on the CPU; may share the caller's memory
     viewpoint: np.ndarray | None  # as a file stated it
-    dropped: int
-
-
-def open_cloud(cloud: Any) -> Any:
-    """A path's contents; anything else as it is."""
-    return read_points(cloud) if isinstance(cloud, str | os.PathLike) else cloud
+    dropped_rows: np.ndarray  # rising
+    mesh: Mesh | None = None  # of which the points are samples
 
 
 def clean_cloud(cloud: Any, name: str) -> CleanCloud:
-    """Drop rows that are not finite, and the piles of zeros that sensors write for missing returns."""
-    if (opened := open_cloud(cloud)) is not cloud:
-        cloud, name = opened, f"{name} ({cloud})"
-    points = as_points(cloud, name)
+    """Drop rows that are not finite, and the piles of zeros that sensors write for missing returns. Sample a mesh."""
+    if isinstance(cloud, str | os.PathLike):
+        cloud, name = read_points(cloud), f"{name} ({cloud})"
+    points, viewpoint = as_points(cloud, name), cloud.viewpoint if isinstance(cloud, PointCloud) else None
     x, y, z = points.T
     usable = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
+    if mesh := _as_mesh(cloud, points, usable, name):
+        return CleanCloud(mesh.sample(_MESH_SAMPLES)[0], viewpoint, np.flatnonzero(~usable), mesh)
     zeros = (x == 0) & (y == 0) & (z == 0)
     if np.count_nonzero(zeros) > 1:
         usable &= ~zeros
-    dropped = len(points) - int(np.count_nonzero(usable))
-    kept = torch.from_numpy(points[usable] if dropped else np.require(points, requirements=("C", "W")))
+    dropped = np.flatnonzero(~usable)
+    kept = torch.from_numpy(points[usable] if len(dropped) else np.require(points, requirements=("C", "W")))
     # The sample settles it for all but degenerate clouds.
     if (
         _count_distinct(sample_rows(kept, 4 * MIN_POINTS)) < MIN_POINTS
@@ -45,13 +45,32 @@ def clean_cloud(cloud: Any, name: str) -> CleanCloud:
             f"{name} has {count} distinct usable points among its {len(points)} rows; "
             f"registration needs at least {MIN_POINTS}"
         )
-    return CleanCloud(kept, cloud.viewpoint if isinstance(cloud, PointCloud) else None, dropped)
+    return CleanCloud(kept, viewpoint, dropped)
+
+
+def _as_mesh(cloud: Any, vertices: np.ndarray, usable: np.ndarray, name: str) -> Mesh | None:
+    """None unless some face has an area."""
+    if hasattr(cloud, "triangle") and "indices" in cloud.triangle:
+        faces = cloud.triangle.indices.cpu().numpy()
+    else:
+        faces = getattr(cloud, "faces", None) if hasattr(cloud, "faces") else getattr(cloud, "triangles", None)
+    if faces is None or not len(faces):
+        return None
+    faces = as_numpy(faces).astype(np.int64)
+    if faces.shape[1:] != (3,) or faces.min() < 0 or faces.max() >= len(vertices):
+        raise ValueError(f"the faces of {name} must be triangles among its {len(vertices)} vertices")
+    mesh = Mesh(torch.tensor(vertices, dtype=torch.float64), torch.from_numpy(faces[usable[faces].all(1)]))
+    mesh = mesh._replace(faces=mesh.faces[mesh.area_normals().any(1)])
+    return mesh if len(mesh.faces) else None
 
 
 def as_points(cloud: Any, name: str) -> np.ndarray:
-    """``(N, 3)`` float32 or float64 from an array, a tensor, a list, or an Open3D or trimesh object."""
-    if hasattr(cloud, "point") and hasattr(cloud.point, "positions"):
-        cloud = cloud.point.positions.cpu().numpy()
+    """``(N, 3)`` float32 or float64 from an array, a tensor, a list, or an Open3D or trimesh object.
+
+    Two columns have z = 0, and a mesh gives its vertices.
+    """
+    if hasattr(attributes := getattr(cloud, "point", getattr(cloud, "vertex", None)), "positions"):
+        cloud = attributes.positions.cpu().numpy()  # type: ignore[union-attr]
     cloud = getattr(cloud, "points", getattr(cloud, "vertices", cloud))
     shape: tuple[int, ...] = getattr(cloud, "shape", ())
     if len(shape) and shape[0] > MAX_POINTS:
@@ -66,10 +85,12 @@ def as_points(cloud: Any, name: str) -> np.ndarray:
         points = points.reshape(0, 3)
     if points.ndim == 0:
         raise TypeError(f"{name} must be points of shape (N, 3), a point cloud or a path, got {type(cloud).__name__}")
-    if points.ndim != 2 or points.shape[1] != 3:
-        raise ValueError(f"{name} must have shape (N, 3), got {points.shape}")
+    if points.ndim != 2 or points.shape[1] not in (2, 3):
+        raise ValueError(f"{name} must have shape (N, 2) or shape (N, 3), got {points.shape}")
     if points.dtype.kind not in "fiu":
         raise TypeError(f"{name} must hold real numbers, got {points.dtype}")
+    if points.shape[1] == 2:
+        points = np.pad(points, ((0, 0), (0, 1)))
     return points.astype(np.float32 if np.can_cast(points.dtype, np.float32) else np.float64, copy=False)
 
 

@@ -5,21 +5,23 @@ edge-on. A small learned scorer weighs those signs.
 """
 
 import math
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from malca._tensors import gather
+from malca.config.search import ViewpointRule
 from malca.geometry.pyramid import Pyramid
 from malca.geometry.range_image import RangeImages, dilate
 from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import sphere_points
 from malca.nn.scorer import Scorer
 
-# "origin": the frame's origin, if the cloud bears it out. "best": that, or else the best place that a search finds.
-ViewpointRule = Literal["origin", "best", "none"]
+_STATISTICS = (
+    "hidden", "hidden_by_neighbors", "gaps", "outline", "filled", "half_angle",
+    "mean_cosine", "grazing", "concavity", "concavity_by_range", "range", "nearest", "range_spread", "cosine_by_range",
+)  # fmt: skip
 
 _PLAUSIBLE, _SURE, _ORIGIN_PREFERENCE, _FARTHEST_ORIGIN = 0.015, 0.15, 0.06, 30
 _POINTS, _SIDE = 4500, 52
@@ -30,18 +32,27 @@ _DIRECTIONS = (8, 32, 32, 16, 16)
 class ViewpointFinder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.scorer = Scorer(14)
+        self.scorer = Scorer(_STATISTICS)
 
     def forward(self, pyramid: Pyramid, candidates: Tensor) -> Tensor:
         """The chance ``(V,)`` that each of the ``candidates`` ``(V, 3)`` is near the sensor."""
         return self.scorer(view_statistics(pyramid, candidates)).sigmoid()
 
-    def choose(self, pyramid: Pyramid, origin: Tensor, rule: ViewpointRule) -> tuple[Tensor | None, bool]:
-        """The position to use, if any, and whether it is the frame's ``origin``."""
+    def choose(
+        self, pyramid: Pyramid, origin: Tensor, rule: ViewpointRule, stated: Tensor | None = None
+    ) -> tuple[Tensor | None, bool]:
+        """The position to use, if any, and whether it is exact: the frame's ``origin``, or what a file ``stated``.
+
+        Writers disagree on what they state, so that position too must be borne out, and better than the origin.
+        """
         if rule == "none":
             return None, False
-        nearby = origin.norm() < _FARTHEST_ORIGIN * _radius(pyramid[1].points)
-        origin_chance = float(self(pyramid, origin[None])) if nearby else 0.0
+        reach = _FARTHEST_ORIGIN * _radius(pyramid[1].points)
+        places = (origin,) if stated is None else (stated, origin)
+        origin_chance, origin = max(
+            ((float(self(pyramid, place[None])) if place.norm() < reach else 0.0, place) for place in places),
+            key=lambda entry: entry[0],
+        )
         if rule == "origin" or origin_chance > _SURE:
             return (origin, True) if origin_chance > _PLAUSIBLE else (None, False)
         best, chance = self.infer(pyramid)
@@ -71,9 +82,10 @@ def _radius(points: Tensor) -> Tensor:
     return points.norm(dim=-1).median().clamp(min=1)
 
 
-def view_statistics(pyramid: Pyramid, candidates: Tensor) -> Tensor:
-    """``(V, 14)`` numbers, free of unit and frame, on how a cloud about the origin looks from each candidate."""
-    return torch.cat([_image_statistics(pyramid[0].points, candidates), _surface_statistics(pyramid, candidates)], 1)
+def view_statistics(pyramid: Pyramid, candidates: Tensor) -> dict[str, Tensor]:
+    """Numbers ``(V,)``, free of unit and frame, on how a cloud about the origin looks from each candidate."""
+    columns = torch.cat([_image_statistics(pyramid[0].points, candidates), _surface_statistics(pyramid, candidates)], 1)
+    return dict(zip(_STATISTICS, columns.T, strict=True))
 
 
 def _image_statistics(points: Tensor, candidates: Tensor) -> Tensor:

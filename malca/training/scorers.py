@@ -24,18 +24,20 @@ def minimize(module: nn.Module, draw_loss: Callable[[], Tensor], steps: int, rat
 
 def fit_scorer(
     scorer: Scorer,
-    statistics: Tensor,
+    examples: list[dict[str, Tensor]],
     labels: Tensor,
     loss: Callable[[Tensor, Tensor], Tensor],
     seed: int,
     steps: int = 0,
 ) -> None:
-    """Minimise ``loss(scorer(statistics), labels)`` over batches along the first axis."""
+    """Minimise ``loss(log odds, labels)`` over batches along the first axis, on which the ``examples`` are joined."""
+    scorer.use_inputs(scorer.available)
+    statistics = torch.cat([scorer.select(example) for example in examples])
     generator = torch.Generator().manual_seed(seed)
     scorer.standardize_on(statistics.flatten(0, -2))
 
     def draw_loss() -> Tensor:
         rows = torch.randint(len(labels), (max(1, _BATCH // labels[0].numel()),), generator=generator)
-        return loss(scorer(statistics[rows]), labels[rows])
+        return loss(scorer.log_odds(statistics[rows]), labels[rows])
 
     minimize(scorer, draw_loss, steps or _STEPS, 1e-2)

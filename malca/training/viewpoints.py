@@ -40,15 +40,13 @@ def fit_viewpoint_finder(
             statistics.append(example[0])
             labels.append(example[1])
         if number + 1 in (surveys // 8, surveys // 2, surveys):
-            fit_scorer(
-                finder.scorer, torch.cat(statistics), torch.cat(labels), F.binary_cross_entropy_with_logits, seed
-            )
+            fit_scorer(finder.scorer, statistics, torch.cat(labels), F.binary_cross_entropy_with_logits, seed)
 
 
 @torch.no_grad()
 def _example(
     finder: ViewpointFinder, pyramid: Pyramid, viewpoint: Tensor | None, rng: np.random.Generator
-) -> tuple[Tensor, Tensor]:
+) -> tuple[dict[str, Tensor], Tensor]:
     tried, chances = finder.search(pyramid)
     candidates = tried[torch.cat([chances.topk(10).indices, torch.from_numpy(rng.choice(len(tried), 30))])]
     if viewpoint is None:

@@ -1,7 +1,6 @@
 """Fitting the non-rigid stages that follow the network, on what that network really gives."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,12 +15,11 @@ from malca.nonrigid.candidates import rematched
 from malca.nonrigid.evidence import gather_warp_evidence
 from malca.nonrigid.graph import DeformationGraph, NodeMotions
 from malca.nonrigid.match_filter import Candidates, MatchFilter
-from malca.nonrigid.problem import Problem
-from malca.nonrigid.search import look_at, problem_of, propose_warps
+from malca.nonrigid.search import propose_warps
+from malca.nonrigid.surface_pair import SurfacePair
 from malca.registrar import MaLCARegistrar
-from malca.rigid.search import Guess
-from malca.scans.pair import Pairing
-from malca.scans.prepared import prepare_pair
+from malca.scans.matched import MatchedPair
+from malca.scans.pair import ScanPair
 from malca.simulation.posed import Mixture
 from malca.training.examples import draw_survey
 from malca.training.scorers import fit_scorer, minimize
@@ -41,16 +39,17 @@ class _Example(NamedTuple):
 def fit_match_filter(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
     """First on the rematcher's output; then also on the matches that are guided by the warps which that gives."""
     rng, examples = np.random.default_rng([seed, 4]), []
+    registrar.match_filter.use_inputs(registrar.match_filter.available)
     for again in (False, True)[: 1 + registrar.config.search]:
-        for pairing, problem, truth in _pairs(registrar, sources, -(-surveys // 2), rng, strangers=False):
+        for matched, surfaces, truth in _pairs(registrar, sources, -(-surveys // 2), rng, strangers=False):
             if truth is not None:
-                examples += _filter_examples(registrar, pairing, problem, truth, again)
+                examples += _filter_examples(registrar, matched, surfaces, truth, again)
         _fit(registrar.match_filter, examples, rng)
 
 
 @torch.no_grad()
 def _filter_examples(
-    registrar: MaLCARegistrar, pairing: Pairing, problem: Problem, truth: TrueWarp, again: bool
+    registrar: MaLCARegistrar, matched: MatchedPair, surfaces: SurfacePair, truth: TrueWarp, again: bool
 ) -> list[_Example]:
     met = []
 
@@ -59,12 +58,12 @@ def _filter_examples(
         return registrar.match_filter(candidates, graph)
 
     if again:
-        list(islice(propose_warps(pairing, problem, registrar.rematcher, judge), 2))
+        list(islice(propose_warps(matched, surfaces, registrar.rematcher, judge, registrar.config.warp), 2))
     else:
-        met.append(rematched(pairing, registrar.rematcher))
-    errors = [(truth(each.source[:, :3]) - each.target[:, :3]).norm(dim=1) / pairing.cell for each in met]
+        met.append(rematched(matched, registrar.rematcher))
+    errors = [(truth(each.source[:, :3]) - each.target[:, :3]).norm(dim=1) / matched.cell for each in met]
     labels = [(6 * (1.1 * _INLIER - error)).sigmoid() for error in errors]
-    return [_Example(each, problem.graph, label) for each, label in zip(met, labels, strict=True) if len(label)]
+    return [_Example(each, surfaces.graph, label) for each, label in zip(met, labels, strict=True) if len(label)]
 
 
 def _fit(match_filter: MatchFilter, examples: list[_Example], rng: np.random.Generator) -> None:
@@ -92,19 +91,22 @@ def _as_from_elsewhere(candidates: Candidates, labels: Tensor, rng: np.random.Ge
 def fit_warp_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
     evidence, labels = [], []
     with torch.no_grad():
-        for pairing, problem, truth in _pairs(
+        for matched, surfaces, truth in _pairs(
             registrar, sources, -(-surveys // 2), np.random.default_rng([seed, 5]), strangers=True
         ):
-            for warp in propose_warps(pairing, problem, registrar.rematcher, registrar.match_filter):
-                evidence.append(gather_warp_evidence(pairing, problem, *warp))
-                labels.append(0.0 if truth is None else _rightness(truth, problem, warp.motions))
+            for warp in propose_warps(
+                matched, surfaces, registrar.rematcher, registrar.match_filter, registrar.config.warp
+            ):
+                figures = gather_warp_evidence(matched, surfaces, *warp)
+                evidence.append({name: figure[None] for name, figure in figures.items()})
+                labels.append(0.0 if truth is None else _rightness(truth, surfaces, warp.motions))
     loss = F.binary_cross_entropy_with_logits
-    fit_scorer(registrar.verifier, torch.stack(evidence), torch.tensor(labels), loss, seed, steps=300)
+    fit_scorer(registrar.verifier, evidence, torch.tensor(labels), loss, seed, steps=300)
 
 
-def _rightness(truth: TrueWarp, problem: Problem, motions: NodeMotions) -> float:
+def _rightness(truth: TrueWarp, surfaces: SurfacePair, motions: NodeMotions) -> float:
     """A soft label, so that the verifier also learns which of two poor warps is the better."""
-    error = (truth(problem.source.points) - motions.move(problem.attachment)).norm(dim=1).mean()
+    error = (truth(surfaces.source.points) - motions.move(surfaces.attachment)).norm(dim=1).mean()
     return float(1 / (1 + (error / _RIGHT_WITHIN) ** 3))
 
 
@@ -114,9 +116,9 @@ def _pairs(
     surveys: int,
     rng: np.random.Generator,
     strangers: bool,
-) -> Iterator[tuple[Pairing, Problem, TrueWarp | None]]:
+) -> Iterator[tuple[MatchedPair, SurfacePair, TrueWarp | None]]:
     """Some pairs of each survey. ``strangers`` adds some without a truth: with the survey before, and of noise."""
-    stranger, identity = None, Guess(torch.eye(4), 0.0)
+    stranger, config, encoder = None, registrar.config, registrar.encoder()
     for _ in trange(surveys, unit="survey", desc="warps", disable=None):
         scans = draw_survey(sources, rng)[:3]
         told = registrar.config.search and rng.random() < 0.8
@@ -127,13 +129,13 @@ def _pairs(
         pairs = [(i, j, clouds[j]) for i, j in known_pairs(scans)[:_PAIRS_PER_SURVEY]]
         if strangers and stranger is not None and 0.5 < stranger.own_size / size < 2 and rng.random() < 0.5:
             pairs.append((0, -1, stranger))
-        looks = [(i, j, partial(registrar.pair_at, clouds[i], target, size)) for i, j, target in pairs]
+        scan_pairs = [(i, j, ScanPair(clouds[i], target, size, encoder)) for i, j, target in pairs]
         if kept:
             draw, stretch = rng.normal if rng.random() < 0.5 else rng.uniform, rng.uniform(0.4, 1, 3)
             one, other = (stretch * draw(size=(int(kept * rng.uniform(0.3, 1)), 3)) for _ in range(2))
-            looks.append((0, -1, partial(registrar.pair_at, *prepare_pair(one, other, registrar.config.points, None))))
-        for i, j, pair_at in looks:
-            pairing = look_at(pair_at, "origin" if told else "none") if registrar.config.search else pair_at(1, "none")
-            truth = None if j < 0 else TrueWarp(scans, i, j, pairing.source.frame, pairing.target.frame)
-            yield pairing, problem_of(pairing, identity), truth
+            scan_pairs.append((0, -1, registrar.pair(one, other)))
+        for i, j, pair in scan_pairs:
+            matched = pair.match_fused(config.warp.scales if config.search else (1.0,), "origin" if told else "none")
+            truth = None if j < 0 else TrueWarp(scans, i, j, matched.source.frame, matched.target.frame)
+            yield matched, SurfacePair.of(matched), truth
         stranger = clouds[0]

@@ -6,21 +6,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from malca.geometry.surface import Surface
 from malca.geometry.transforms import rotation_from_vector
+from malca.matching.correspondences import Correspondences
 from malca.nonrigid.embedded import fit_matches
 from malca.nonrigid.graph import DeformationGraph
-from malca.nonrigid.problem import Problem
+from malca.nonrigid.surface_pair import SurfacePair
 from malca.ops.least_squares import BlockRows, solve_least_squares, solve_least_squares_torch
 from malca.ops.neighbors import NeighborIndex
-from malca.rigid.refinement import Anchors, Surface
 
 
 def solve(points, rows, places):
     points, places = (torch.tensor(x, dtype=torch.float32) for x in (points, places))
     surface = Surface(NeighborIndex(points), torch.zeros_like(points))
-    problem = Problem(surface, surface, torch.eye(4))
-    anchors = Anchors(points[rows], places[rows], torch.ones(len(points))[rows])
-    return (problem.deformation(fit_matches(problem, anchors)).places - places).norm(dim=1)
+    surfaces = SurfacePair(surface, surface, torch.eye(4))
+    correspondences = Correspondences(points[rows], places[rows], torch.ones(len(points))[rows])
+    return (surfaces.deformation(fit_matches(surfaces, correspondences)).places - places).norm(dim=1)
 
 
 @pytest.mark.parametrize("solver", [solve_least_squares, solve_least_squares_torch])

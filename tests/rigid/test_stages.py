@@ -3,12 +3,14 @@ import pytest
 import torch
 from helpers import misplacement, pose
 
+from malca.geometry.surface import Surface
 from malca.geometry.transforms import transform
+from malca.matching.correspondences import Correspondences
 from malca.matching.hypotheses import MatchSet, distinct_poses, pose_distances, propose_poses
 from malca.ops.neighbors import NeighborIndex
-from malca.rigid.refinement import Anchors, Surface, refine_poses
-from malca.rigid.search import ATTEMPTS
+from malca.rigid.refinement import refine_poses
 from malca.scans.free_space import FreeSpace
+from malca.scans.pair import ScanPair
 
 TRUTH = torch.tensor(pose((0.4, 1, -2), (5, -3, 8)), dtype=torch.float32)
 
@@ -48,9 +50,13 @@ def test_inliers_and_pose_distances_equal_their_definitions():
 def test_on_a_plane_the_surface_fixes_the_height_and_the_matches_the_rest():
     points = torch.rand(3000, 3) * torch.tensor([40, 40, 0]) - torch.tensor([20, 20, 0])
     normals = torch.tensor([0.0, 0, 1]).expand(3000, 3)
-    anchors = Anchors(points[None, :50], points[None, :50] + torch.tensor([0, 0, 0.5]), torch.ones(1, 50))
+    correspondences = Correspondences(
+        points[None, :50], points[None, :50] + torch.tensor([0, 0, 0.5]), torch.ones(1, 50)
+    )
     start = torch.tensor(pose((0.01, 0, 0.02), (0.8, -0.5, 0.4)), dtype=torch.float32)[None]
-    refined, _ = refine_poses(start, points, normals, Surface(NeighborIndex(points), normals), anchors, 0.01, [2.0] * 8)
+    refined, _ = refine_poses(
+        start, points, normals, Surface(NeighborIndex(points), normals), correspondences, 0.01, [2.0] * 8
+    )
     assert misplacement(refined[0], torch.eye(4), points) < 0.01
 
 
@@ -64,7 +70,7 @@ def test_free_space_before_a_wall():
 
 def test_the_origin_is_used_only_where_the_scan_bears_it_out(registrar, room):
     def scan(points, rule):
-        return registrar.prepare(points).scan(registrar.network, registrar.viewpoint_finder, 0.05, rule)
+        return registrar.encoder().encode(registrar.prepare(points), 0.05, rule)
 
     assert scan(room[0], "origin").viewpoint_is_exact
     moved = room[0] - room[0][0]
@@ -73,10 +79,10 @@ def test_the_origin_is_used_only_where_the_scan_bears_it_out(registrar, room):
     assert np.linalg.norm(found.frame.to_caller(found.viewpoint).numpy() + room[0][0]) < 1.0
 
 
-def test_an_easy_pair_takes_one_look_and_a_hopeless_one_takes_all(registrar, room, monkeypatch):
-    pair_at, scales = registrar.pair_at, []
-    monkeypatch.setattr(registrar, "pair_at", lambda *arguments: scales.append(arguments[3]) or pair_at(*arguments))
+def test_an_easy_pair_takes_one_attempt_and_a_hopeless_one_takes_all(registrar, room, monkeypatch):
+    match, scales, attempts = ScanPair.match, [], registrar.config.pose_search.attempts
+    monkeypatch.setattr(ScanPair, "match", lambda *arguments: scales.append(arguments[1]) or match(*arguments))
     assert registrar.register(*room[:2]).success
-    assert scales == [ATTEMPTS[0].scale]
+    assert scales == [attempts[0].scale]
     assert not registrar.register(room[0], torch.randn(3000, 3) / 3).success
-    assert scales[1:] == [attempt.scale for attempt in ATTEMPTS]
+    assert scales[1:] == [attempt.scale for attempt in attempts]

@@ -1,53 +1,17 @@
 """A registrar's settings. A preset is only a value of `Config`; lengths are in voxels."""
 
-from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from typing import Any, get_args
 
-from malca.geometry.serialization import Curve
+from typing_extensions import Self
+
+from malca.config.finish import FinishConfig, VerdictConfig
+from malca.config.network import ContextConfig, MatcherConfig, RematcherConfig
+from malca.config.nonrigid import WarpConfig
+from malca.config.search import SearchConfig
 from malca.nn.kpfcn import BackboneConfig
-from malca.nn.mamba import SecondScan
-from malca.nn.mca import Mixer
 
-_Section = TypeVar("_Section")
-
-
-@dataclass(frozen=True)
-class ContextConfig:
-    """The MCA layers. They work on ``level`` of the pyramid, which may be coarser than the matching level."""
-
-    layers: int = 2
-    level: int = 2
-    width: int = 96
-    heads: int = 2
-    mixer: Mixer = "mamba"
-    order: Curve = "morton"
-    second_scan: SecondScan = "tokens"
-    d_state: int = 8
-    expand: int = 1
-    rotary: bool = False
-
-
-@dataclass(frozen=True)
-class MatcherConfig:
-    """The arguments of `DualSoftmaxMatcher`."""
-
-    threshold: float = 0.0
-    mutual: bool = False
-    max_matches: int | None = 2000
-    temperature: float = 1 / 12
-    normalize: bool = True
-    overlap: bool = True
-    rotary: bool = False
-
-
-@dataclass(frozen=True)
-class RematcherConfig:
-    """The arguments of `LocalRematcher`."""
-
-    tolerance: float = 1.6
-    neighbors: tuple[int, ...] = (24, 10)
-    budget: int = 800
-    fused: bool = True
+_INDEPENDENT_OF_WEIGHTS = ("pose_search", "finish", "verdict", "warp")
 
 
 @dataclass(frozen=True)
@@ -62,6 +26,10 @@ class Config:
     rematcher: RematcherConfig = field(default_factory=RematcherConfig)
     rigid: bool = True  # whether the result is a pose or a warp field
     search: bool = True  # candidates, verification and refinement; without them the result is one fit to the matches
+    pose_search: SearchConfig = field(default_factory=SearchConfig)
+    finish: FinishConfig = field(default_factory=FinishConfig)
+    verdict: VerdictConfig = field(default_factory=VerdictConfig)
+    warp: WarpConfig = field(default_factory=WarpConfig)
 
     @staticmethod
     def preset(name: str) -> "Config":
@@ -69,23 +37,29 @@ class Config:
             raise ValueError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
         return PRESETS[name]
 
+    def to_dict(self) -> dict[str, Any]:
+        """What a checkpoint stores. Settings that the weights do not depend on are left out unless they were changed,
+        so that a stored model gains from a later release's defaults."""
+        values, defaults = asdict(self), asdict(Config())
+        for section in _INDEPENDENT_OF_WEIGHTS:
+            values[section] = {name: own for name, own in values[section].items() if own != defaults[section][name]}
+        return values
+
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Config":
-        """The inverse of ``dataclasses.asdict``, also after a trip through JSON. Unknown keys are an error."""
-        return _from_dict(cls, values)
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        """The inverse of `to_dict` and ``dataclasses.asdict``, also after JSON. Unknown keys are an error."""
+        return _convert(cls, values)
 
 
-def _from_dict(section: type[_Section], values: dict[str, Any]) -> _Section:
-    types: dict[str, Any] = {entry.name: entry.type for entry in fields(section)}  # type: ignore[arg-type]
-    if unknown := values.keys() - types.keys():
-        raise ValueError(f"{section.__name__} has no setting {', '.join(sorted(unknown))}")
-
-    def convert(kind: Any, value: Any) -> Any:
-        if isinstance(value, dict) and isinstance(kind, type) and is_dataclass(kind):
-            return _from_dict(kind, value)
-        return tuple(value) if isinstance(value, list) else value
-
-    return section(**{name: convert(types[name], value) for name, value in values.items()})
+def _convert(kind: Any, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_convert(next(iter(get_args(kind)), None), item) for item in value)
+    if not (isinstance(value, dict) and isinstance(kind, type) and is_dataclass(kind)):
+        return value
+    types = {entry.name: entry.type for entry in fields(kind)}
+    if unknown := value.keys() - types.keys():
+        raise ValueError(f"{kind.__name__} has no setting {', '.join(sorted(unknown))}")
+    return kind(**{name: _convert(types[name], item) for name, item in value.items()})
 
 
 _PAPER = Config(
@@ -103,7 +77,9 @@ _PAPER = Config(
         decoder_blocks=0,
         output_level=2,
     ),
-    context=ContextConfig(layers=3, width=528, heads=4, second_scan="channels", d_state=16, expand=2),
+    context=ContextConfig(
+        layers=3, width=528, heads=4, second_scan="channels", d_state=16, expand=2, mlp_input="query"
+    ),
     matcher=MatcherConfig(
         threshold=0.05, mutual=True, max_matches=None, temperature=0.1, normalize=False, overlap=False, rotary=True
     ),

@@ -1,0 +1,16 @@
+"""The settings of the non-rigid search. Lengths are in voxels."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class WarpConfig:
+    """How warps are proposed and chosen."""
+
+    scales: tuple[float, ...] = (1.0, 1.3)  # times the voxel size; their matching scores are fused
+    guide_spreads: tuple[float, ...] = (3.0, 1.5)  # voxels, for each round of matching again under a warp
+    rigid_starts: int = 4  # proposals that start from a pose which fits a large part of the shape
+    # The log odds at which each proposal is the last; later ones seldom win.
+    enough: tuple[float, ...] = (2.0, -1.0, -2.0, -2.0, -2.0)
+    identity_prior: float = 1.0  # log odds in favour of the warp that starts from the identity
+    initial_prior: float = 4.0  # the same, for the caller's initial pose

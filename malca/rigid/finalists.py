@@ -1,0 +1,35 @@
+"""The few hypotheses that are worth verifying, polished on the surface."""
+
+import torch
+from torch import Tensor
+
+from malca._tensors import gather
+from malca.config.search import Attempt, SearchConfig
+from malca.geometry.scale import sample_rows
+from malca.matching.correspondences import Correspondences
+from malca.matching.hypotheses import MatchSet, distinct_poses, propose_poses
+from malca.rigid.refinement import refine_poses
+from malca.scans.matched import MatchedPair
+
+_ALWAYS_TRIED = 3  # the matches may favour one pose of a symmetric shape by far
+_POINTS, _INLIERS, _INLIER_SHARE = 700, 48, 0.02
+
+
+def propose_finalists(pair: MatchedPair, attempt: Attempt, given: Tensor, config: SearchConfig) -> Tensor:
+    """Distinct, polished poses ``(H, 4, 4)``, from the matches and from the ``given`` ones ``(G, 4, 4)``."""
+    poses, support = propose_poses(pair.best_matches(attempt.matches), attempt.hypotheses)
+    best = distinct_poses(poses, support, pair.source.level.points, attempt.finalists, 1.5 * config.same_pose)
+    best = best[: max(_ALWAYS_TRIED, int((support[best] >= attempt.least_support * support[best[0]]).sum()))]
+    return polish(pair, torch.cat([poses[best], given]), config)
+
+
+def polish(pair: MatchedPair, poses: Tensor, config: SearchConfig) -> Tensor:
+    level, inliers = pair.source.level, _closest_matches(pair.match_set, poses)
+    points, normals = sample_rows(torch.cat([level.points, level.normals], 1), _POINTS).split(3, 1)
+    return refine_poses(poses, points, normals, pair.target.surface, inliers, _INLIER_SHARE, config.polish_radii)[0]
+
+
+def _closest_matches(matches: MatchSet, poses: Tensor) -> Correspondences:
+    closeness, rows = matches.inliers(poses, 3.0).topk(min(_INLIERS, len(matches.source)), sorted=False)
+    source, target = (gather(end[:, :3], rows) for end in (matches.source, matches.target))
+    return Correspondences(source, target, (closeness > 0).float())

@@ -1,13 +1,15 @@
 """What `MaLCARegistrar.register` returns. Everything is NumPy, in the caller's frames and units."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from malca.io import PointCloud
+from malca.io import ReferenceFrame
+from malca.io.motion import Affine
+from malca.io.objects import move_like
 from malca.scans.inputs import as_points
 from malca.warp_field import WarpField
 
@@ -42,6 +44,7 @@ class Registration:
         initial_matches: the matcher's own, before rematching.
         previews: the source and the target, thinned to about the voxel size.
         warp_field: of a non-rigid registration, whose ``transform`` is only the best rigid part; otherwise None.
+        target_frame: what the target's file said of its frame, which `align` hands on.
     """
 
     transform: np.ndarray
@@ -57,6 +60,7 @@ class Registration:
     initial_matches: PointMatches = field(repr=False)
     previews: tuple[np.ndarray, np.ndarray] = field(repr=False)
     warp_field: WarpField | None = field(default=None, repr=False)
+    target_frame: ReferenceFrame = field(default=ReferenceFrame(), repr=False)
 
     @property
     def inverse(self) -> np.ndarray:
@@ -73,13 +77,14 @@ class Registration:
         with np.errstate(invalid="ignore"):
             return as_points(points, "points") @ self.transform[:3, :3].T + self.transform[:3, 3]
 
-    def align(self, cloud: PointCloud) -> PointCloud:
-        """A cloud from `read_points`, moved: with its normals turned, and its other fields kept."""
-        moved = cloud.transformed(self.transform)
-        if self.warp_field is None:
-            return moved
-        points, normals = self.warp_field.move(cloud.points, cloud.normals)
-        return replace(moved, points=points, normals=normals)
+    def align(self, cloud: Any) -> Any:
+        """A moved copy, of the type given: an array, a tensor, a `PointCloud`, or an Open3D or trimesh object.
+
+        Whatever has a direction turns, missing returns stay missing, and the rest is kept. float32 becomes float64
+        where rounding would show. A `PointCloud`, which a path also gives, takes the target's coordinate system.
+        """
+        motion = Affine(self.transform) if self.warp_field is None else self.warp_field.motion
+        return move_like(cloud, motion, self.target_frame)
 
     def plot(self, path: str | PathLike[str] | None = None) -> Any:
         """A matplotlib figure of the clouds before and after, the matches and the residuals; saved to any ``path``."""

@@ -12,15 +12,16 @@ from safetensors.numpy import save
 from torch import Tensor
 
 from malca._tensors import gather
-from malca.geometry.normals import turn_normals
 from malca.io import atomic_write
+from malca.io.blocks import row_blocks
+from malca.io.motion import turn_normals
 from malca.ops.neighbors import NeighborIndex
 from malca.scans.frame import Frame
 from malca.scans.inputs import as_points
 
 FORMAT_VERSION = 1
 _ARRAYS = ("points", "places", "jacobians")
-_BLENDED, _CHUNK, _FARTHEST = 4, 1 << 16, 1e6
+_BLENDED, _FARTHEST = 4, 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +58,16 @@ class WarpField:
     def move(self, points: np.ndarray, normals: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
         """The moved points, and their ``normals`` turned with the surface."""
         moved, turned = np.empty(points.shape), None if normals is None else np.empty_like(normals)
-        for start in range(0, len(points), _CHUNK):
-            rows = slice(start, start + _CHUNK)
-            moved[rows], jacobians = self._blend(torch.from_numpy(points[rows].astype(float)))
+        for rows in row_blocks(points):
+            moved[rows], jacobians = self.motion(points[rows].astype(float))
             if normals is not None and turned is not None:
-                turned[rows] = turn_normals(jacobians, torch.from_numpy(normals[rows].astype(float)))
+                turned[rows] = turn_normals(jacobians, normals[rows])
         return moved, turned
+
+    def motion(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places ``(N, 3)`` of float64 points, and the Jacobians ``(N, 3, 3)`` there; for `PointCloud.moved`."""
+        places, jacobians = self._blend(torch.tensor(points))
+        return places.numpy(), jacobians.numpy()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a safetensors file."""

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from malca.io.cloud import COORDINATES, NORMALS, PointCloud, points_to_store
+from malca.io.cloud import COORDINATES, NORMALS, PointCloud
+from malca.io.precision import coordinate_dtype
 
 Columns = dict[str, np.ndarray]
 COLOURS = ("red", "green", "blue")
@@ -63,7 +64,7 @@ def columns_from_records(records: np.ndarray) -> Columns:
 
 def numeric_columns(cloud: PointCloud, lost: list[str], normal_names: Sequence[str] = NORMALS) -> Columns:
     """Everything numeric in the cloud, in types that every format has. Other fields are added to `lost`."""
-    columns = dict(zip(COORDINATES, points_to_store(cloud).T, strict=True))
+    columns = dict(zip(COORDINATES, cloud.points.astype(coordinate_dtype(cloud), copy=False).T, strict=True))
     if cloud.normals is not None:
         columns |= dict(zip(normal_names, cloud.normals.T, strict=True))
     for name, values in cloud.fields.items():

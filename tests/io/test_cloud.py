@@ -30,7 +30,7 @@ def test_float32_is_widened_in_files_only_when_it_moves_far(tmp_path, suffix, sh
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"points": np.zeros((4, 2))}, "shape"),
+        ({"points": np.zeros((4, 5))}, "shape"),
         ({"normals": np.zeros((3, 3))}, "3 normals for 4 points"),
         ({"fields": {"a": np.zeros(5)}}, "field 'a'"),
         ({"fields": {"x": np.zeros(4)}}, "taken"),

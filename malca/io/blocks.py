@@ -1,0 +1,32 @@
+"""Working through long arrays in blocks, so that temporaries stay small."""
+
+import mmap
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+BLOCK_ROWS = 65536
+
+
+def row_blocks(*arrays: np.ndarray) -> Iterator[slice]:
+    """Slices that cover the arrays' rows. An array that maps a file gives back its pages after each."""
+    count = len(arrays[0])
+    mappings = [mapping for mapping in map(_mapping_of, arrays) if mapping is not None]
+    for start in range(0, count, BLOCK_ROWS):
+        yield slice(start, min(start + BLOCK_ROWS, count))
+        for mapping in mappings:
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def blocks_of(array: np.ndarray) -> Iterator[np.ndarray]:
+    return (array[rows] for rows in row_blocks(array))
+
+
+def _mapping_of(array: Any) -> mmap.mmap | None:
+    """Only a read-only mapping: giving back the pages of a private one would undo the changes to it."""
+    while isinstance(array, np.ndarray):
+        if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode == "r":
+            return array.base if hasattr(mmap, "MADV_DONTNEED") else None
+        array = array.base
+    return None

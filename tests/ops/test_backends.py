@@ -110,6 +110,14 @@ def test_a_layer_works_under_autocast_and_compile(device):
         torch.testing.assert_close(layer(*inputs)[0].float().cpu(), expected, atol=0.05, rtol=0.05)
 
 
+def test_a_layer_compiles_whole_with_the_torch_scan():
+    layer, inputs = MCALayer(16), [torch.randn(1, count, width) for width in (16, 3) for count in (6, 7)]
+    expected = layer(*inputs)
+    set_backend("scan", "torch")
+    torch.compiler.reset()
+    torch.testing.assert_close(torch.compile(layer, backend="eager", fullgraph=True)(*inputs), expected)
+
+
 def test_compiling_works_before_any_kernel_is_loaded():
     program = """
 import torch, malca

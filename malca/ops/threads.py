@@ -66,13 +66,6 @@ def _pool(process: int, torch_threads: int | None = None) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="malca", initializer=pin if torch_threads else None)
 
 
-@cache
-def guard_forks() -> None:
-    """Gives every forked child one torch thread. `fork_safe` replaces it."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
-
-
 def run_split(function: Callable[..., None], count: int, *args: Any, grain: int = 1) -> None:
     """Call ``function(start, stop, *args)`` over ``range(count)``, on as many threads as torch uses.
 

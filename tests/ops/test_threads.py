@@ -20,6 +20,8 @@ def work():
 torch.set_num_threads(2)
 points = torch.rand(8, 20_000, 3).exp()
 if {parent_first}:
+    from malca import MaLCARegistrar
+    MaLCARegistrar()
     assert work() == (2, 2, 2, 3, 19_999)
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.apply_async(work).get(100) == (2, 1, 2, 3, 19_999)

@@ -17,11 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=["simulated"],
         metavar="SOURCE",
-        help="simulated (default), a 3DMatch or 4DMatch folder, a folder of scans, or one of mesh sequences",
+        help="simulated (default), a 3DMatch or 4DMatch folder, "
+        "a folder of scans or of mesh sequences, or an .npz of objects",
     )
     add("--shares", nargs="+", type=float, metavar="SHARE", help="how often each source is drawn (default: alike)")
     add("--steps", type=positive_int, required=True)
-    add("--out", type=Path, required=True, metavar="FOLDER", help="the same command resumes from it")
+    add("--out", type=Path, required=True, metavar="FOLDER", help="only the same command resumes from it")
     add("--init", metavar="MODEL", help="start from shipped weights or a checkpoint folder")
     add("--learning-rate", type=float, metavar="RATE")
     add("--pairs", type=positive_int, metavar="N", help="in a step, in each process")

@@ -32,8 +32,8 @@ def read_objects(path: Path) -> list[Mesh]:
 class MeshObjects:
     """A source of surveys: one of the meshes, stretched and perhaps mirrored, scanned alone or on a table."""
 
-    def __init__(self, meshes: list[Mesh]) -> None:
-        self.meshes = meshes
+    def __init__(self, path: Path) -> None:
+        self.paths, self.meshes = [path], read_objects(path)
 
     def __call__(self, rng: Generator, count: int = 8) -> list[PosedScan]:
         def campaign(rng: Generator) -> campaigns.Shots:

@@ -51,10 +51,11 @@ class LinkedScans:
         for source, target, pose in links:
             self.partners.setdefault(target, {})[source] = pose
             self.partners.setdefault(source, {})[target] = np.linalg.inv(pose)
+        self.paths = list(self.partners)
 
     def __call__(self, rng: Generator, count: int = 8) -> list[PosedScan]:
         """A random scan and some of its partners."""
-        anchor = list(self.partners)[rng.choice(len(self.partners))]
+        anchor = self.paths[rng.choice(len(self.paths))]
         partners = list(self.partners[anchor].items())
         chosen = [partners[k] for k in rng.permutation(len(partners))[: count - 1]]
         return [self._read(path, pose) for path, pose in [(anchor, np.eye(4)), *chosen]]

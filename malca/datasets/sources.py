@@ -11,7 +11,7 @@ from malca.datasets import fourdmatch, threedmatch
 from malca.datasets.archives import read_arrays
 from malca.datasets.logs import read_log, scan_path
 from malca.datasets.meshes import MeshFiles
-from malca.datasets.objects import MeshObjects, read_objects
+from malca.datasets.objects import MeshObjects
 from malca.datasets.scans import CroppedScans, LinkedScans
 from malca.io import SUFFIXES, read_transform
 from malca.simulation import simulate_body_survey, simulate_survey
@@ -34,8 +34,8 @@ def open_training_data(name: str, rigid: bool) -> TrainingData:
         )
     folder = Path(name)
     if folder.is_file() and folder.suffix.lower() == ".npz":
-        meshes = read_objects(folder)
-        return _unsplit(MeshObjects(meshes), f"{len(meshes)} rigid objects")
+        objects = MeshObjects(folder)
+        return _unsplit(objects, f"{len(objects.meshes)} rigid objects")
     if not folder.is_dir():
         raise FileNotFoundError(f"{name} is neither 'simulated', a folder nor an .npz file of objects")
     if links := threedmatch.read_training_links(folder, "train"):

@@ -1,16 +1,13 @@
 """The training loop."""
 
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from tqdm import trange
 
 from malca.config import Config
-from malca.io import atomic_write
 from malca.model.network import Network, PairBatch
 from malca.ops.devices import has_native_bfloat16
 from malca.simulation.posed import Mixture
@@ -20,8 +17,9 @@ from malca.training.losses import contrastive_loss, focal_loss
 from malca.training.muon import Muon
 from malca.training.processes import World
 from malca.training.recipe import Recipe
+from malca.training.state import STATE_FILE, RunState, identify_run
 
-STATE_FILE = "training_state.pt"
+WEIGHTS_FILE = "model.safetensors"
 _WARMUP_STEPS, _DECAY_SHARE, _SAVE_EVERY = 100, 0.6, 250
 _VALIDATION_BATCHES, _VALIDATION_STREAM = 6, 1 << 20
 
@@ -63,9 +61,12 @@ def train_network(
     """Train in place, going on from the state in ``folder``. Returns how many steps were skipped as not finite."""
     world = world or World()
     objective = _Objective(network.to(world.device), recipe)
-    optimizers, path = _make_optimizers(network, recipe), folder / STATE_FILE
-    identity = {"config": asdict(config), "optimizer": recipe.optimizer}
-    first, skipped = _restore(path, identity, network, optimizers) if path.exists() else (0, 0)
+    optimizers = _make_optimizers(network, recipe)
+    identity = identify_run(network, config, sources, recipe, folder, world.size)
+    state = RunState(folder / STATE_FILE, identity, network, optimizers)
+    state.resume()
+    if (first := state.step) < recipe.steps and (folder / WEIGHTS_FILE).exists():
+        raise FileExistsError(f"{folder} already holds a checkpoint; choose another folder")
     model = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True) if world.size > 1 else objective
     batches = BatchStream(sources, network.backbone, config.points, recipe, world.rank)
     held_out = BatchStream(validation or [], network.backbone, config.points, recipe, _VALIDATION_STREAM)
@@ -85,9 +86,12 @@ def train_network(
                         optimizer.step()
                 history.append(terms.tolist())
             else:
-                skipped += 1
-            if curves and ((step + 1) % _SAVE_EVERY == 0 or step + 1 == recipe.steps):
-                _save(path, identity | {"step": step + 1, "skipped": skipped}, network, optimizers)
+                state.skipped += 1
+            state.step = step + 1
+            report = state.step % _SAVE_EVERY == 0 or state.step == recipe.steps
+            if curves and (report or not step):  # the first step claims the folder
+                state.save()
+            if curves and report:
                 curves.add("train", step + 1, history)
                 with torch.no_grad():
                     count = _VALIDATION_BATCHES if validation else 0
@@ -95,7 +99,7 @@ def train_network(
                         "validation", step + 1, (objective(*held_out[k], k, True).tolist() for k in range(count))
                     )
                 history.clear()
-    return skipped
+    return state.skipped
 
 
 def _learning_rate(recipe: Recipe, step: int) -> float:
@@ -116,21 +120,3 @@ def _make_optimizers(network: Network, recipe: Recipe) -> list[torch.optim.Optim
         Muon(matrices, recipe.learning_rate, recipe.weight_decay),
         torch.optim.AdamW(others, recipe.learning_rate, betas=(0.9, 0.98), weight_decay=0, fused=True),
     ]
-
-
-def _save(path: Path, notes: dict[str, Any], network: Network, optimizers: list[torch.optim.Optimizer]) -> None:
-    state = notes | {"network": network.state_dict(), "optimizers": [each.state_dict() for each in optimizers]}
-    with atomic_write(path) as temporary:
-        torch.save(state, temporary)
-
-
-def _restore(
-    path: Path, identity: dict[str, Any], network: Network, optimizers: list[torch.optim.Optimizer]
-) -> tuple[int, int]:
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    if any(state[name] != value for name, value in identity.items()):
-        raise ValueError(f"{path.parent} holds a run of another model; choose another folder")
-    network.load_state_dict(state["network"])
-    for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
-        optimizer.load_state_dict(saved)
-    return state["step"], state["skipped"]

@@ -7,7 +7,7 @@ import torch
 from malca.config import Config
 from malca.registrar import MaLCARegistrar
 from malca.simulation.posed import Mixture
-from malca.training.loop import STATE_FILE, train_network
+from malca.training.loop import WEIGHTS_FILE, train_network
 from malca.training.processes import World
 from malca.training.recipe import Recipe
 from malca.training.verifier import fit_verifier
@@ -43,19 +43,31 @@ def train(
 ) -> int:
     """Train the network in place, fit the scorers on its output, and save all in ``folder``.
 
-    The same call goes on from the state that it keeps there. Returns the number of steps skipped as not finite.
+    The same call goes on from the state that it keeps there; any other is refused, and nothing there is changed.
+    Returns the number of steps skipped as not finite.
     """
     folder = Path(folder)
-    if (folder / "model.safetensors").exists() and not (folder / STATE_FILE).exists():
-        raise FileExistsError(f"{folder} already holds a checkpoint; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
     skipped = train_network(registrar.network, registrar.config, sources, recipe, folder, validation, world)
     registrar.cpu()
-    if world is None or world.rank == 0:
+    if world is not None and world.rank:
+        return skipped
+    if (folder / WEIGHTS_FILE).exists():
+        _take_finished(registrar, folder)
+    else:
         if recipe.scorer_surveys:
             fit_scorers(registrar, sources, recipe.scorer_surveys, recipe.seed)
         registrar.save_pretrained(folder)
     return skipped
+
+
+def _take_finished(registrar: MaLCARegistrar, folder: Path) -> None:
+    """A run that has ended is not written again. The checkpoint must be its own, at any precision."""
+    stored = MaLCARegistrar.from_pretrained(folder)
+    weights = zip(stored.network.parameters(), registrar.network.parameters(), strict=True)
+    if stored.config != registrar.config or not all(torch.allclose(*both, rtol=0.01, atol=1e-6) for both in weights):
+        raise FileExistsError(f"{folder} already holds a checkpoint of another run; choose another folder")
+    registrar.load_state_dict(stored.state_dict())
 
 
 def fit_scorers(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:

@@ -1,3 +1,4 @@
+import shutil
 import socket
 import subprocess
 import sys
@@ -75,8 +76,42 @@ def test_an_interrupted_run_resumes_to_the_same_weights(folder, tmp_path_factory
         loop.train_network(broken, *arguments, folder)
     loop.train_network(resumed, *arguments, folder)
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
-    with pytest.raises(ValueError, match="run of another model"):
+    loop.train_network(broken, *arguments, folder)  # the network that was interrupted, too
+    torch.testing.assert_close(broken.state_dict(), unbroken.state_dict())
+    with pytest.raises(ValueError, match="model points: 600 there, 4500 here"):
         loop.train_network(resumed, Config(), *arguments[1:], folder)
+
+
+def test_only_the_same_run_resumes_and_no_other_touches_its_files(folder, tmp_path_factory, capsys):
+    out, other = tmp_path_factory.mktemp("out"), tmp_path_factory.mktemp("other")
+    shutil.copytree(folder, other, dirs_exist_ok=True)
+
+    def train(*changes):
+        command = ["train", "--data", folder, folder, "--steps", 1, "--scorer-surveys", 0, "--out", out, *changes]
+        return main(list(map(str, command))), capsys.readouterr().err
+
+    def files():
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in out.iterdir() if path.is_file()}
+
+    assert train()[0] == 0
+    before = files()
+    assert train("--data", other, folder, "--shares", 2, 2)[0] == 0  # moved, but the same
+    write_log(other / "gt.log", {(0, 3): np.eye(4)})
+    for changes, difference in [
+        (("--seed", 1), "seed: 0 there, 1 here"),
+        (("--steps", 2), "steps: 1 there, 2 here"),
+        (("--shares", 1, 3), "shares: [0.5, 0.5] there, [0.25, 0.75] here"),
+        (("--data", folder, other), "data source 2"),
+        (("--data", "simulated", folder), "data source 1"),
+        (("--init", "rigid", "--learning-rate", 4e-3), "initial weights"),
+    ]:
+        code, message = train(*changes)
+        assert (code, difference in message) == (2, True), message
+    assert files() == before
+    MaLCARegistrar().save_pretrained(out)
+    assert "checkpoint of another run" in train()[1]
+    (out / "training_state.pt").write_bytes(before[out / "training_state.pt"][0][:5000])
+    assert "is damaged" in train()[1]
 
 
 def test_steps_that_are_not_finite_are_skipped_and_counted(folder):

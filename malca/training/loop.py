@@ -15,6 +15,7 @@ from malca.training.curves import Curves
 from malca.training.examples import BatchStream
 from malca.training.losses import contrastive_loss, focal_loss
 from malca.training.muon import Muon
+from malca.training.precision import BFloat16Linears
 from malca.training.processes import World
 from malca.training.recipe import Recipe
 from malca.training.state import STATE_FILE, RunState, identify_run
@@ -42,7 +43,7 @@ class _Objective(nn.Module):
         if mca is None:
             mca = step >= recipe.backbone_steps and bool(torch.rand((), generator=generator) >= recipe.mca_dropout)
         batch, truths = batch.to(network.device), [truth.to(network.device) for truth in truths]
-        with self.autocast():
+        with BFloat16Linears() if recipe.bfloat16 and network.device.type == "cpu" else self.autocast():
             features = network.features(batch, mca=mca)
         if recipe.loss == "focal":
             return torch.stack(focal_loss(network, batch, truths, features, recipe.warp_loss))

@@ -22,7 +22,7 @@ class Recipe:
     mca_dropout: float = 0.1  # the share of steps that leave the MCA layers out
     augment: bool = True  # turn the scans, and vary the voxel size
     jitter: float = 0.0  # the full width of uniform noise, in voxels
-    bfloat16: bool = False  # on the CPU: about twice as fast with AVX-512 BF16 or AMX, slower without
+    bfloat16: bool = False  # on the CPU: about a sixth faster with AVX-512 BF16, slower without
     seed: int = 0
     coarse_share: float = 0.6  # of the augmented scenes, those at about the voxel size of the rigid search's first look
 

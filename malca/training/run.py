@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from malca.config import Config
+from malca.nn.scorer import NamedInputs
 from malca.registrar import MaLCARegistrar
 from malca.simulation.posed import Mixture
 from malca.training.loop import WEIGHTS_FILE, train_network
@@ -23,7 +24,11 @@ def starting_point(config: Config, init: MaLCARegistrar | None = None, seed: int
     if init is not None:
         if init.config.backbone != config.backbone:
             raise ValueError("the initial weights are of another backbone than the preset's")
-        own, other_task = registrar.state_dict(), init.config.rigid != config.rigid
+        other_task, parts = init.config.rigid != config.rigid, dict(init.named_modules())
+        for name, part in list(registrar.named_modules()):
+            if isinstance(part, NamedInputs) and name in parts and not (other_task and name == "verifier"):
+                part.use_inputs(parts[name].inputs)
+        own = registrar.state_dict()
         shared = {
             name: weight
             for name, weight in init.state_dict().items()

@@ -17,6 +17,7 @@ from malca.training import Recipe, loop, open_training_data, scorers, starting_p
 from malca.training.examples import BatchStream
 from malca.training.losses import contrastive_loss, focal_loss
 from malca.training.muon import Muon
+from malca.training.precision import BFloat16Linears
 
 SMALL = replace(Config(), points=600)
 
@@ -119,6 +120,19 @@ def test_steps_that_are_not_finite_are_skipped_and_counted(folder):
     network.context_head.bias.register_hook(lambda grad: grad * torch.nan)
     assert loop.train_network(network, SMALL, mixture(folder), Recipe(2), folder) == 2
     torch.testing.assert_close(network.state_dict(), new_network().state_dict())
+
+
+def test_linear_layers_in_bfloat16_keep_their_values_and_gradients():
+    layer, values = torch.nn.Linear(32, 48), torch.randn(3, 101, 32, requires_grad=True)
+
+    def results():
+        output = layer(values)
+        return output, *torch.autograd.grad(output.square().sum(), [values, *layer.parameters()])
+
+    with BFloat16Linears():
+        rounded = results()
+    for mine, exact in zip(rounded, results(), strict=True):
+        assert 0 < (mine - exact).norm() / exact.norm() < 0.01
 
 
 def test_muon_steps_along_the_gradients_orthogonal_factor():

@@ -1,6 +1,6 @@
 """The model that users call: it prepares the clouds, and hands them to its pipeline."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -105,9 +105,7 @@ class MaLCARegistrar(nn.Module):
         It is encoded once for each voxel size that its partners call for. One ``voxel_size`` for all scans pins that.
         """
         voxel_size = as_length(voxel_size, "voxel_size")
-        scan = prepare_cloud(cloud, "cloud", self.config.points, voxel_size, viewpoint)
-        own = scan.cloud._replace(points=scan.points.clone())
-        return replace(scan, cloud=own, pinned_size=voxel_size or scan.pinned_size, reused=True)
+        return prepare_cloud(cloud, "cloud", self.config.points, voxel_size, viewpoint).kept(voxel_size)
 
     @fork_safe
     @torch.inference_mode()

@@ -1,5 +1,6 @@
 """What `MaLCARegistrar.register` returns. Everything is NumPy, in the caller's frames and units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
@@ -61,6 +62,7 @@ class Registration:
     previews: tuple[np.ndarray, np.ndarray] = field(repr=False)
     warp_field: WarpField | None = field(default=None, repr=False)
     target_frame: ReferenceFrame = field(default=ReferenceFrame(), repr=False)
+    _reliability: Callable[[np.ndarray], np.ndarray] | None = field(default=None, repr=False)
 
     @property
     def inverse(self) -> np.ndarray:
@@ -85,6 +87,14 @@ class Registration:
         """
         motion = Affine(self.transform) if self.warp_field is None else self.warp_field.motion
         return move_like(cloud, motion, self.target_frame)
+
+    def reliability(self, points: Any) -> np.ndarray:
+        """For source ``points`` ``(N, 3)``, the chance ``(N,)`` that each is put in the right place.
+
+        A pose is right or wrong as a whole, so a rigid result gives its confidence everywhere.
+        """
+        points = as_points(points, "points")
+        return np.full(len(points), self.confidence) if self._reliability is None else self._reliability(points)
 
     def plot(self, path: str | PathLike[str] | None = None) -> Any:
         """A matplotlib figure of the clouds before and after, the matches and the residuals; saved to any ``path``."""

@@ -1,6 +1,8 @@
 """A picture of a registration, drawn without a display."""
 
+from io import BytesIO
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,8 +54,10 @@ def plot_registration(result: "Registration", path: str | PathLike[str] | None =
         panel.set(title=title, xticks=[], yticks=[])
         panel.set_aspect("equal", "datalim")
     if path is not None:
+        # Pillow's encoders can miss a short write to a file.
+        figure.savefig(picture := BytesIO(), format=Path(path).suffix[1:].lower() or None, dpi=100)
         with atomic_write(path) as temporary:
-            figure.savefig(temporary, dpi=100)
+            temporary.write_bytes(picture.getvalue())
     return figure
 
 

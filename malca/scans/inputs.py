@@ -9,7 +9,7 @@ from torch import Tensor
 
 from malca.geometry.mesh import Mesh
 from malca.geometry.scale import sample_rows
-from malca.io import PointCloud, read_points
+from malca.io import PointCloud, ReferenceFrame, check_not_in_degrees, read_points
 
 MIN_POINTS, MAX_POINTS = 10, 500_000_000
 _MESH_SAMPLES = 100_000
@@ -19,6 +19,7 @@ class CleanCloud(NamedTuple):
     points: Tensor  # (N, 3), float32 or float64, on the CPU; may share the caller's memory
     viewpoint: np.ndarray | None  # as a file stated it
     dropped_rows: np.ndarray  # rising
+    frame: ReferenceFrame
     mesh: Mesh | None = None  # of which the points are samples
 
 
@@ -26,11 +27,17 @@ def clean_cloud(cloud: Any, name: str) -> CleanCloud:
     """Drop rows that are not finite, and the piles of zeros that sensors write for missing returns. Sample a mesh."""
     if isinstance(cloud, str | os.PathLike):
         cloud, name = read_points(cloud), f"{name} ({cloud})"
-    points, viewpoint = as_points(cloud, name), cloud.viewpoint if isinstance(cloud, PointCloud) else None
+    points, viewpoint, frame = as_points(cloud, name), None, ReferenceFrame()
+    if isinstance(cloud, PointCloud):
+        try:
+            check_not_in_degrees(cloud)
+        except ValueError as error:
+            raise ValueError(f"{name} {error}") from None
+        viewpoint, frame = cloud.viewpoint, cloud.frame
     x, y, z = points.T
     usable = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
     if mesh := _as_mesh(cloud, points, usable, name):
-        return CleanCloud(mesh.sample(_MESH_SAMPLES)[0], viewpoint, np.flatnonzero(~usable), mesh)
+        return CleanCloud(mesh.sample(_MESH_SAMPLES)[0], viewpoint, np.flatnonzero(~usable), frame, mesh)
     zeros = (x == 0) & (y == 0) & (z == 0)
     if np.count_nonzero(zeros) > 1:
         usable &= ~zeros
@@ -45,7 +52,7 @@ def clean_cloud(cloud: Any, name: str) -> CleanCloud:
             f"{name} has {count} distinct usable points among its {len(points)} rows; "
             f"registration needs at least {MIN_POINTS}"
         )
-    return CleanCloud(kept, viewpoint, dropped)
+    return CleanCloud(kept, viewpoint, dropped, frame)
 
 
 def _as_mesh(cloud: Any, vertices: np.ndarray, usable: np.ndarray, name: str) -> Mesh | None:

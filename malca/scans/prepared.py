@@ -2,16 +2,18 @@
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from malca.config.search import ViewpointRule
 from malca.geometry.mesh import Mesh
 from malca.geometry.scale import robust_center, voxel_size_for
+from malca.geometry.strays import find_strays
 from malca.scans.encoded import EncodedScan
 from malca.scans.inputs import CleanCloud, as_position, clean_cloud
 
@@ -23,17 +25,14 @@ class PreparedScan:
     """What `MaLCARegistrar.prepare` returns. Pass it to that registrar's ``register`` in place of the cloud."""
 
     cloud: CleanCloud = field(repr=False)
+    strays: np.ndarray = field(repr=False)  # rising rows among the cloud's, which `points` leaves out
+    points: Tensor = field(repr=False)  # (N, 3): the usable points, or samples of a mesh's surface
     center: Tensor = field(repr=False)  # (3,)
     viewpoint: Tensor | None  # (3,), as the caller gave it
     own_size: float  # the voxel size that the cloud would choose alone
     pinned_size: float | None
     reused: bool = False  # whether it outlives a call
     encodings: dict[tuple[Hashable, ViewpointRule], EncodedScan] = field(default_factory=dict, repr=False)
-
-    @property
-    def points(self) -> Tensor:
-        """``(N, 3)``: the usable points, or samples of a mesh's surface."""
-        return self.cloud.points
 
     @property
     def mesh(self) -> Mesh | None:
@@ -50,30 +49,43 @@ class PreparedScan:
     @property
     def rows(self) -> int:
         """How many the caller gave: points, or a mesh's vertices."""
-        return len(self.mesh.vertices) if self.mesh else len(self.points) + self.dropped
+        return len(self.mesh.vertices) if self.mesh else len(self.cloud.points) + self.dropped
 
     def at_rows(self, rows: np.ndarray) -> np.ndarray:
         """The caller's ``rows`` ``(K,)`` as ``(K, 3)`` float64; NaN for those that were dropped."""
         if self.mesh:
             return self.mesh.vertices.numpy()[rows]
         dropped = self.cloud.dropped_rows
-        kept = self.points.numpy()[(rows - np.searchsorted(dropped, rows, "right")).clip(0)]
+        kept = self.cloud.points.numpy()[(rows - np.searchsorted(dropped, rows, "right")).clip(0)]
         return np.where(np.isin(rows, dropped)[:, None], np.nan, kept.astype(float))
 
     def caller_rows(self, rows: np.ndarray) -> np.ndarray:
         """The caller's rows ``(K,)`` for ``rows`` of `points`; for a mesh, the nearest vertex."""
         if self.mesh:
             return self.mesh.nearest_vertices(self.points[rows]).numpy()
-        dropped = self.cloud.dropped_rows
-        return rows + np.searchsorted(dropped - np.arange(len(dropped)), rows, "right")
+        for left_out in (self.strays, self.cloud.dropped_rows):
+            rows = rows + np.searchsorted(left_out - np.arange(len(left_out)), rows, "right")
+        return rows
+
+    def kept(self, voxel_size: float | None) -> Self:
+        """A copy that shares no memory with the caller's cloud, and is meant to be used again."""
+        cloud = self.cloud._replace(points=self.cloud.points.clone())
+        points = self.points if len(self.strays) else cloud.points
+        return replace(self, cloud=cloud, points=points, pinned_size=voxel_size or self.pinned_size, reused=True)
 
 
 def prepare_cloud(cloud: Any, name: str, budget: int, voxel_size: float | None, viewpoint: Any = None) -> PreparedScan:
     if not isinstance(cloud, PreparedScan):
         position = None if viewpoint is None else as_position(viewpoint, f"the viewpoint of {name}")
         clean = clean_cloud(cloud, name)
-        center = robust_center(clean.points)
-        cloud = PreparedScan(clean, center, position, voxel_size_for(clean.points, budget, center), voxel_size)
+        points, center = clean.points, robust_center(clean.points)
+        strays = np.empty(0, int) if clean.mesh else np.flatnonzero(find_strays(points, center))
+        if len(strays):
+            points = torch.from_numpy(np.delete(points.numpy(), strays, 0))
+            center = robust_center(points)
+        cloud = PreparedScan(
+            clean, strays, points, center, position, voxel_size_for(points, budget, center), voxel_size
+        )
         _warn_of_lost_precision(cloud, name)
     elif viewpoint is not None:
         raise ValueError(f"{name} is already prepared; give its viewpoint to the first prepare()")

@@ -1,0 +1,42 @@
+"""What pictures and reports are drawn from. Results fill these with NumPy arrays in the caller's units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Station:
+    """One scan of a site."""
+
+    name: str
+    pose: np.ndarray  # (4, 4), into the frame of its group
+    group: int  # 0 for the largest
+    points: np.ndarray  # (N, 3), a sample in the scan's own frame
+    viewpoint: np.ndarray | None = None  # (3,), the sensor in the scan's own frame, if it is known
+    reason: str = ""  # why the scan is not in the largest group
+
+
+@dataclass(frozen=True, eq=False)
+class StationLink:
+    """A pair of scans as it was measured, before the pose graph."""
+
+    source: int
+    target: int
+    transform: np.ndarray  # (4, 4), target ≈ transform @ source
+    overlap: float
+    residual: float
+    confidence: float
+    rejection: str = ""  # why the poses do not rest on this link; empty if they do
+
+
+@dataclass(frozen=True, eq=False)
+class SiteSummary:
+    """Many scans, and how they were joined."""
+
+    stations: Sequence[Station]
+    links: Sequence[StationLink]
+    success: bool
+    reason: str
+    up: np.ndarray | None = None  # (3,), in the frame of the largest group, if it is known

@@ -14,6 +14,7 @@ from torch import Tensor
 from malca._tensors import gather
 from malca.io import atomic_write
 from malca.io.blocks import row_blocks
+from malca.io.errors import regular_file
 from malca.io.motion import turn_normals
 from malca.ops.neighbors import NeighborIndex
 from malca.scans.frame import Frame
@@ -78,7 +79,7 @@ class WarpField:
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "WarpField":
         try:
-            with safe_open(path, "numpy") as file:
+            with safe_open(regular_file(path), "numpy") as file:
                 if (version := (file.metadata() or {}).get("malca_warp_field")) is None:
                     raise ValueError("it holds something else")
                 if version != str(FORMAT_VERSION):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from malca.result import Registration
 
-SUCCESS, NO_ALIGNMENT, BAD_INPUT = 0, 1, 2
+SUCCESS, NO_ALIGNMENT, FAILURE, INTERRUPTED = 0, 1, 2, 130
 
 
 def tell(message: str) -> None:

@@ -1,4 +1,4 @@
-"""Align one point-cloud file with another."""
+"""Align one point-cloud or mesh file with another."""
 
 import argparse
 import json
@@ -21,7 +21,7 @@ _JSON_FIELDS = ("success", "confidence", "reason", "overlap", "residual", "voxel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exit codes: 0 aligned, 1 no reliable alignment, 2 bad input."
+    parser.epilog = "Exit codes: 0 aligned, 1 no reliable alignment, 2 anything else went wrong."
     parser.add_argument("source", type=Path, help="the cloud to move")
     parser.add_argument("target", type=Path, help="the cloud that stays")
     parser.add_argument("-o", "--output", type=Path, help="write the whole source, aligned, with its other fields")
@@ -67,12 +67,12 @@ def run(options: argparse.Namespace) -> int:
     else:
         print_result(result)
     if result.success or options.force:
+        if options.output:  # First, as only its format can still refuse the result.
+            write_points(options.output, result.align(source))
         if options.save_transform:
             write_transform(options.save_transform, result.transform)
         if options.save_warp and result.warp_field:
             result.warp_field.save(options.save_warp)
-        if options.output:
-            write_points(options.output, result.align(source))
     elif options.output or options.save_transform or options.save_warp:
         tell("the result was not written; --force writes it anyway")
     if options.plot:

@@ -23,6 +23,12 @@ def blocks_of(array: np.ndarray) -> Iterator[np.ndarray]:
     return (array[rows] for rows in row_blocks(array))
 
 
+def sample_of(array: np.ndarray, size: int = 10_000) -> np.ndarray:
+    """About `size` rows, evenly spread."""
+    stride = len(array) // size + 1 | 1  # Odd, or it might keep to one beam of a scanner.
+    return np.concatenate([array[:0], *(block[::stride].copy() for block in blocks_of(array))])
+
+
 def _mapping_of(array: Any) -> mmap.mmap | None:
     """Only a read-only mapping: giving back the pages of a private one would undo the changes to it."""
     while isinstance(array, np.ndarray):

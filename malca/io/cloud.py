@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from malca.io.blocks import blocks_of, row_blocks
+from malca.io.blocks import blocks_of, row_blocks, sample_of
 from malca.io.directed import DirectedFields
 from malca.io.frames import ReferenceFrame
 from malca.io.motion import Affine, Motion, turn_normals
@@ -100,8 +100,6 @@ class PointCloud:
         metadata = {
             key: value.moved(motion, self) if hasattr(value, "moved") else value for key, value in self.metadata.items()
         }
-        if "sensor_rotation" in metadata:
-            metadata["sensor_rotation"] = motion(np.zeros((1, 3)))[1][0] @ metadata["sensor_rotation"]
         metadata["was_float32"] = self.points.dtype == np.float32 or metadata.get("was_float32", False)
         metadata["left_its_frame"] = frame is not self.frame or metadata.get("left_its_frame", False)
         if frame is None and self.frame.crs:
@@ -136,7 +134,7 @@ def check_not_in_degrees(cloud: PointCloud) -> None:
     crs = cloud.frame.crs
     if not (crs.is_in_degrees if crs else "las" in cloud.metadata):
         return
-    sample = cloud.points[:: len(cloud) // 10_000 + 1]
+    sample = sample_of(cloud.points)
     sample = sample[are_finite(sample) & ~are_zeros(sample)]
     if not len(sample) or np.abs(sample[:, :2]).max() > 360:  # The label is wrong.
         return

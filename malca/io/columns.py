@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from malca.io.blocks import blocks_of, row_blocks
 from malca.io.cloud import COORDINATES, NORMALS, PointCloud
-from malca.io.precision import coordinate_dtype
+from malca.io.directed import spelling_of
 
 Columns = dict[str, np.ndarray]
 COLOURS = ("red", "green", "blue")
@@ -23,6 +24,7 @@ _COORDINATE_SPELLINGS = [
     *[tuple(pattern.format(axis) for axis in COORDINATES) for pattern in ("pos{}", "position{}", "point{}", "{}coord")],
 ]
 _NORMAL_SPELLINGS = [NORMALS, ("normalx", "normaly", "normalz"), ("normals0", "normals1", "normals2")]
+_NORMAL_SPELLINGS += [("normal0", "normal1", "normal2"), ("normx", "normy", "normz")]
 _COLOUR_SPELLINGS = [COLOURS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue")]
 _FIELD_SPELLINGS = {name: [(name,), (f"scalar{name}",)] for name in ("intensity", "classification")}
 
@@ -34,28 +36,36 @@ def find_coordinates(names: Iterable[str]) -> list[str]:
 
 def _find(names: Iterable[str], spellings: Sequence[Sequence[str]]) -> list[str]:
     # Sorted so that `x` wins over `X`.
-    by_spelling = {re.sub(r"[\W_]", "", name.lower()): name for name in sorted(names, key=lambda n: (-len(n), n))}
+    by_spelling = {spelling_of(name): name for name in sorted(names, key=lambda n: (-len(n), n))}
     for spelling in spellings:
         if all(word in by_spelling for word in spelling):
             return [by_spelling[word] for word in spelling]
     return []
 
 
+def usual_names(names: Iterable[str]) -> dict[str, str]:
+    """What a cloud calls each of a file's columns."""
+    names = list(names)
+    if not find_coordinates(names):
+        raise ValueError(f"has no x, y and z among its fields: {', '.join(names)}")
+    usual = dict(zip(find_coordinates(names), COORDINATES, strict=True))
+    usual |= dict(zip(_find(names, _NORMAL_SPELLINGS), NORMALS, strict=False))
+    known = dict(zip(_find(names, _COLOUR_SPELLINGS), COLOURS, strict=False))
+    known |= {found: name for name, spellings in _FIELD_SPELLINGS.items() for found in _find(names, spellings)}
+    usual |= {found: name for found, name in known.items() if name not in names}
+    return {name: usual.get(name) or name + "_" * (name in usual.values()) for name in names}
+
+
 def cloud_from_columns(columns: Columns, viewpoint: np.ndarray | None = None, **metadata: Any) -> PointCloud:
-    """Find the points, normals and well-known fields by name. The result shares no memory with `columns`."""
-    remaining = dict(columns)
-    coordinate_names = find_coordinates(remaining)
-    if not coordinate_names:
-        raise ValueError(f"has no x, y and z among its fields: {', '.join(columns)}")
-    points = np.column_stack([remaining.pop(name) for name in coordinate_names])
-    normal_columns = [remaining.pop(name) for name in _find(remaining, _NORMAL_SPELLINGS)]
-    renamed = dict(zip(_find(remaining, _COLOUR_SPELLINGS), COLOURS, strict=False))
-    renamed |= {found: name for name, spellings in _FIELD_SPELLINGS.items() for found in _find(remaining, spellings)}
-    fields = {}
-    for name, values in remaining.items():
-        usual_name = renamed.get(name, name)
-        fields[name if usual_name in remaining else usual_name] = values.astype(values.dtype.newbyteorder("="))
-    return PointCloud(points, np.column_stack(normal_columns) if normal_columns else None, viewpoint, fields, metadata)
+    """Find the points, normals and well-known fields by name. `columns` is emptied, to free each once it is copied."""
+    names = usual_names(columns)
+    fields = {usual: columns.pop(name) for name, usual in names.items()}
+    points = np.column_stack([fields.pop(name) for name in COORDINATES])
+    normals = np.column_stack([fields.pop(name) for name in NORMALS]) if all(n in fields for n in NORMALS) else None
+    for name, values in fields.items():
+        fields[name] = values.astype(values.dtype.newbyteorder("="), copy=not values.flags.owndata)
+    spellings = {usual: name for name, usual in names.items()}
+    return PointCloud(points, normals, viewpoint, fields, metadata | {"spellings": spellings})
 
 
 def columns_from_records(records: np.ndarray) -> Columns:
@@ -64,10 +74,13 @@ def columns_from_records(records: np.ndarray) -> Columns:
 
 def numeric_columns(cloud: PointCloud, lost: list[str], normal_names: Sequence[str] = NORMALS) -> Columns:
     """Everything numeric in the cloud, in types that every format has. Other fields are added to `lost`."""
-    columns = dict(zip(COORDINATES, cloud.points.astype(coordinate_dtype(cloud), copy=False).T, strict=True))
+    columns = dict(zip(COORDINATES, cloud.points.T, strict=True))
     if cloud.normals is not None:
         columns |= dict(zip(normal_names, cloud.normals.T, strict=True))
     for name, values in cloud.fields.items():
+        if values.dtype.kind == "U" and np.char.isdecimal(values).all() and np.char.str_len(values).max() < 19:
+            lost.append(f"the leading zeros of {name!r}")
+            values = values.astype(np.int64)
         if values.dtype.kind not in "biuf" or values.dtype.itemsize > 8:
             lost.append(f"the field {name!r} of type {values.dtype}")
             continue
@@ -116,21 +129,40 @@ def cast_exactly(values: np.ndarray, dtype: Any) -> np.ndarray | None:
     return cast if is_exact else None
 
 
-def as_doubles(columns: Columns, lost: list[str]) -> Columns:
-    """The columns as float64. Those that this rounds are added to `lost`."""
-    lost += [f"the last digits of {name!r}" for name, values in columns.items() if cast_exactly(values, "f8") is None]
-    return {name: values.astype(np.float64, copy=False) for name, values in columns.items()}
+def holds_exactly(values: np.ndarray, dtype: Any) -> bool:
+    return values.dtype == dtype or all(cast_exactly(block, dtype) is not None for block in blocks_of(values))
+
+
+def report_rounded(columns: Columns, lost: list[str]) -> None:
+    """Add to `lost` the columns that float64 would round."""
+    wide = {name: values for name, values in columns.items() if values.itemsize == 8}
+    lost += [f"the last digits of {name!r}" for name, values in wide.items() if not holds_exactly(values, np.float64)]
+
+
+def largest(*arrays: np.ndarray) -> float:
+    """Of their values and 0, leaving out NaN."""
+    return max(float(np.fmax.reduce(block, initial=0)) for array in arrays for block in blocks_of(array))
+
+
+def has_colours(columns: Columns) -> bool:
+    return all(name in columns and columns[name].ndim == 1 and columns[name].dtype.kind in "fiu" for name in COLOURS)
 
 
 def eight_bit_colours(columns: Columns) -> Columns:
     """Red, green and blue as uint8, which is what viewers expect; nothing if they are absent or finer than that."""
-    if not all(name in columns and columns[name].ndim == 1 and columns[name].dtype.kind in "fiu" for name in COLOURS):
+    if not has_colours(columns):
         return {}
-    colours = np.stack([columns[name] for name in COLOURS])
-    if colours.dtype.kind == "f" and colours.max() <= 1:
-        levels = np.round(colours * 255)
-        colours = levels if np.allclose(levels, colours * 255, atol=1e-3, rtol=0) else colours
-    for step in (1, 257, 256):  # Programs widen 8 bits to 16 in each of these ways.
-        if (narrow := cast_exactly(colours / step, np.uint8)) is not None:
+    channels = [columns[name] for name in COLOURS]
+    if all(channel.dtype == np.uint8 for channel in channels):
+        return dict(zip(COLOURS, channels, strict=True))
+    narrow = np.empty((3, len(channels[0])), np.uint8)
+    is_unit = channels[0].dtype.kind == "f" and largest(*channels) <= 1
+    for step in (1 / 255,) if is_unit else (1, 257, 256):  # Programs widen 8 bits to 16 in each of these ways.
+        for rows in row_blocks(*channels):
+            levels = np.stack([channel[rows] for channel in channels]) / step
+            if not (np.abs(levels - levels.round().clip(0, 255)) <= 1e-3).all():
+                break
+            narrow[:, rows] = levels.round()
+        else:
             return dict(zip(COLOURS, narrow, strict=True))
     return {}

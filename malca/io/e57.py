@@ -1,217 +1,224 @@
 """E57, through pye57's binding of libE57Format. Its high-level calls round doubles and skip most fields."""
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from malca.io.cloud import COORDINATES, NORMALS, PointCloud
+from malca.io.blocks import BLOCK_ROWS, blocks_of, row_blocks
+from malca.io.cloud import COORDINATES, NORMALS, PointCloud, are_finite
 from malca.io.columns import (
     COLOURS,
     Columns,
     add_column,
-    as_doubles,
     cloud_from_columns,
     eight_bit_colours,
     flattened,
+    has_colours,
+    holds_exactly,
+    largest,
     numeric_columns,
     renamed_columns,
+    report_rounded,
 )
+from malca.io.e57_nodes import declaration, dtype_of, import_extra, node_of, range_of, staging_for, value_of
 from malca.io.errors import check_holds, decoding
-from malca.io.extras import require
+from malca.io.frames import CoordinateSystem, ReferenceFrame
+from malca.io.motion import pose_of
+from malca.io.precision import coordinate_dtype
 from malca.io.quaternions import quaternion_from_rotation, rotation_from_quaternion
-from malca.io.records import BLOCK_ROWS
+from malca.io.stations import Station, merged, placed, split
 
 _E57_NAMES = {
     **dict(zip(COORDINATES, ("cartesianX", "cartesianY", "cartesianZ"), strict=True)),
     **dict(zip(NORMALS, ("nor:normalX", "nor:normalY", "nor:normalZ"), strict=True)),
     **dict(zip(COLOURS, ("colorRed", "colorGreen", "colorBlue"), strict=True)),
     **{name: name for name in ("intensity", "rowIndex", "columnIndex", "returnIndex", "returnCount", "timeStamp")},
-    **{name: name for name in ("isIntensityInvalid", "isColorInvalid", "isTimeStampInvalid", "cartesianInvalidState")},
+    **{name: name for name in ("isIntensityInvalid", "isColorInvalid", "isTimeStampInvalid")},
 }
 _OUR_NAMES = {e57_name: name for name, e57_name in _E57_NAMES.items()}
 _NAMESPACES = {"nor": "http://www.libe57.org/E57_NOR_surface_normals.txt", "malca": "urn:malca:fields"}
-_DESCRIPTIONS = (
-    "name", "description", "acquisitionStart", "acquisitionEnd", "sensorVendor", "sensorModel", "sensorSerialNumber",
-    "sensorHardwareVersion", "sensorSoftwareVersion", "sensorFirmwareVersion",
-    "temperature", "relativeHumidity", "atmosphericPressure",
-)  # fmt: skip
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
+_OUTDATED = ("pose", "cartesianBounds", "sphericalBounds", "pointGroupingSchemes")
+_RANGES = "ranges"  # In a description: the limits that the prototype gave each field.
 
 
-def import_extra() -> ModuleType:
-    return require("pye57", "pye57")
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    pye57 = import_extra()
+    with decoding("E57, so it is truncated or damaged"), pye57.E57(str(path)) as file:
+        yield file
 
 
 def read(path: Path) -> PointCloud:
-    pye57 = import_extra()
-    with decoding("E57, so it is truncated or damaged"), pye57.E57(str(path)) as file:
-        scans = [_read_scan(file, file.get_header(index)) for index in range(file.scan_count)]
-        has_images = file.root.isDefined("images2D") and len(file.root["images2D"]) > 0
-        has_crs = file.root.isDefined("coordinateMetadata") and file.root["coordinateMetadata"].value()
-        described = [name for name in _DESCRIPTIONS if any(scan.isDefined(name) for scan in file.data3d)]
-    if not scans:
-        raise ValueError("holds no scans")
-    cloud = scans[0] if len(scans) == 1 else _merged(scans)
-    if has_images:
-        cloud.metadata.setdefault("extras", {})["e57_images"] = "the E57 file's photographs"
-    if has_crs:
-        cloud.metadata.setdefault("extras", {})["e57_crs"] = "the coordinate system"
-    if described:
-        cloud.metadata.setdefault("extras", {})["e57_descriptions"] = f"the E57 scans' {', '.join(described)}"
-    return cloud
+    with _opened(path) as file:
+        scans = [_read_scan(file, index, path) for index in range(file.scan_count)]
+    return merged(scans)
 
 
-def _read_scan(file: Any, header: Any) -> PointCloud:
-    columns: Columns = {}
-    for name, values in _read_columns(file, header).items():
-        add_column(columns, _OUR_NAMES.get(name, name.rpartition(":")[2]), values)
-    states = [columns.pop(name, None) for name in ("cartesianInvalidState", "sphericalInvalidState")]
-    state = states[0] if "x" in columns else states[1]
-    if all(name in columns for name in _SPHERICAL):
-        radius, azimuth, elevation = (columns.pop(name).astype(np.float64) for name in _SPHERICAL)
-        if "x" not in columns:
-            flat = radius * np.cos(elevation)
-            columns |= {"x": flat * np.cos(azimuth), "y": flat * np.sin(azimuth), "z": radius * np.sin(elevation)}
-    cloud = cloud_from_columns(columns)
-    if state is not None:
-        cloud.points[state != 0] = np.nan
-
-    pose = np.eye(4)
-    if header.node.isDefined("pose/rotation"):
-        pose[:3, :3] = rotation_from_quaternion([header["pose"]["rotation"][part].value() for part in "wxyz"])
-    if header.node.isDefined("pose/translation"):
-        pose[:3, 3] = [header["pose"]["translation"][axis].value() for axis in "xyz"]
-    if np.array_equal(pose, np.eye(4)):  # What exporters write when they do not know the sensor's place.
-        return cloud
-    at_sensor = PointCloud(cloud.points, cloud.normals, np.zeros(3), cloud.fields, {"sensor_rotation": np.eye(3)})
-    return at_sensor.transformed(pose)
+def count_scans(path: Path) -> int:
+    with _opened(path) as file:
+        return file.scan_count
 
 
-def _read_columns(file: Any, header: Any) -> Columns:
-    libe57 = import_extra().libe57
-    prototype = libe57.StructureNode(header.points.prototype())
-    dtypes = {name: _dtype_of(prototype[name]) for name in header.point_fields}
-    staging = {name: np.empty(BLOCK_ROWS) for name in dtypes}
-    blocks = {name: [np.empty(0, dtype)] for name, dtype in dtypes.items()}
-    total = 0
+def read_scan(path: Path, index: int) -> PointCloud:
+    with _opened(path) as file:
+        return _read_scan(file, index, path)
+
+
+def _read_scan(file: Any, index: int, path: Path) -> PointCloud:
+    header = file.get_header(index)
+    check_holds(header.point_count, 8 * path.stat().st_size, "points of at least a bit")
+    prototype = import_extra().libe57.StructureNode(header.points.prototype())
+    nodes = {name: prototype[name] for name in header.point_fields}
+    cloud = _cloud_of(_read_columns(file, header, {name: dtype_of(node) for name, node in nodes.items()}))
+
+    description = value_of(header.node)
+    stated = description.get("pose", {})
+    rotation = rotation_from_quaternion([stated.get("rotation", {}).get(part, 0) for part in "wxyz"])
+    pose = pose_of(rotation, np.array([stated.get("translation", {}).get(axis, 0) for axis in "xyz"]))
+    description = {name: value for name, value in description.items() if name not in _OUTDATED}
+    description[_RANGES] = {_OUR_NAMES[name]: range_of(node) for name, node in nodes.items() if name in _OUR_NAMES}
+
+    extras = cloud.metadata["extras"] = {}
+    if file.root.isDefined("images2D") and len(file.root["images2D"]) > 0:
+        extras["e57_images"] = "the E57 file's photographs"
+    if described := [
+        name for name in description if name not in ("guid", _RANGES) and not name.endswith(("Limits", "Bounds"))
+    ]:
+        extras["e57"] = f"the E57 scans' {', '.join(described)}"
+    if file.root.isDefined("coordinateMetadata") and (text := file.root["coordinateMetadata"].value().strip()):
+        cloud = replace(cloud, frame=ReferenceFrame(CoordinateSystem(text)))
+    return placed(cloud, Station(len(cloud), None if np.array_equal(pose, np.eye(4)) else pose, None, description))
+
+
+def _read_columns(file: Any, header: Any, dtypes: dict[str, np.dtype]) -> Columns:
+    arrays, total = {name: np.empty(header.point_count, dtype) for name, dtype in dtypes.items()}, 0
     if header.point_count:
-        reader = header.points.reader(_buffers(file, staging))
+        staging, buffers = staging_for(file.image_file, dtypes, BLOCK_ROWS)
+        reader = header.points.reader(buffers)
         try:
-            while count := reader.read():  # In blocks, so that a false count allocates nothing.
-                total += count
+            while count := reader.read():
                 for name, values in staging.items():
-                    blocks[name].append(values[:count].astype(dtypes[name]))
+                    arrays[name][total : total + count] = values[:count]
+                total += count
         finally:
             reader.close()
     check_holds(header.point_count, total, "points")
-    return {name: np.concatenate(blocks.pop(name)) for name in dtypes}
+    columns: Columns = {}
+    for name, values in arrays.items():
+        add_column(columns, _OUR_NAMES.get(name, name.rpartition(":")[2]), values)
+    return columns
 
 
-def _dtype_of(node: Any) -> np.dtype:
-    libe57 = import_extra().libe57
-    if isinstance(node, libe57.IntegerNode):
-        limits: list[np.iinfo] = [np.iinfo(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "i8")]
-        return next(limit.dtype for limit in limits if limit.min <= node.minimum() and node.maximum() <= limit.max)
-    is_single = isinstance(node, libe57.FloatNode) and node.precision() == libe57.E57_SINGLE
-    return np.dtype(np.float32 if is_single else np.float64)
-
-
-def _buffers(file: Any, staging: Columns) -> Any:
-    libe57 = import_extra().libe57
-    buffers = libe57.VectorSourceDestBuffer()
-    for name, array in staging.items():
-        buffers.append(libe57.SourceDestBuffer(file.image_file, name, array, len(array), True, True))
-    return buffers
-
-
-def _merged(scans: list[PointCloud]) -> PointCloud:
-    """All scans in the file's frame. A field that a scan lacks is NaN for its points."""
-    tables = [numeric_columns(PointCloud(scan.points, scan.normals, None, scan.fields), []) for scan in scans]
-    columns = {
-        name: np.concatenate([table.get(name, np.broadcast_to(np.nan, len(table["x"]))) for table in tables])
-        for name in dict.fromkeys(name for table in tables for name in table)
-    }
-    add_column(columns, "scan", np.repeat(np.arange(len(scans), dtype=np.uint32), [len(scan) for scan in scans]))
-    return cloud_from_columns(columns)
+def _cloud_of(columns: Columns) -> PointCloud:
+    states = [columns.pop(name, None) for name in ("cartesianInvalidState", "sphericalInvalidState")]
+    state = states[0] if "x" in columns else states[1]
+    if all(name in columns for name in _SPHERICAL):
+        spherical = [columns.pop(name) for name in _SPHERICAL]
+        if "x" not in columns:
+            columns |= {name: np.empty(len(spherical[0])) for name in COORDINATES}
+            for rows in row_blocks(*spherical):
+                radius, azimuth, elevation = (values[rows].astype(np.float64) for values in spherical)
+                flat, columns["z"][rows] = radius * np.cos(elevation), radius * np.sin(elevation)
+                columns["x"][rows], columns["y"][rows] = flat * np.cos(azimuth), flat * np.sin(azimuth)
+        del spherical
+    cloud = cloud_from_columns(columns)
+    if state is not None:
+        cloud.points[state != 0] = np.nan
+    return cloud
 
 
 def write(path: Path, cloud: PointCloud, lost: list[str]) -> None:
-    pye57 = import_extra()
-    description: dict[str, Any] = {"guid": f"{{{uuid.uuid4()}}}"}
-    if cloud.viewpoint is not None:  # E57 stores points in the sensor's frame.
-        pose = np.eye(4)
-        quaternion = quaternion_from_rotation(cloud.metadata.get("sensor_rotation", np.eye(3)))
-        pose[:3, :3], pose[:3, 3] = rotation_from_quaternion(quaternion), cloud.viewpoint
-        description["pose"] = {
-            "rotation": dict(zip("wxyz", quaternion, strict=True)),
-            "translation": dict(zip("xyz", cloud.viewpoint.tolist(), strict=True)),
-        }
-        cloud = PointCloud(cloud.points.astype(np.float64), cloud.normals, None, cloud.fields)
-        cloud = cloud.transformed(np.linalg.inv(pose))
+    pye57, crs = import_extra(), cloud.frame.crs
+    if crs and not crs.text:
+        lost.append("the coordinate system, which has neither WKT nor an EPSG code")
 
-    columns = numeric_columns(cloud, lost)
-    columns = renamed_columns(flattened(columns | eight_bit_colours(columns)))
-    is_invalid = ~np.isfinite(cloud.points).all(axis=1)
-    if is_invalid.any():
-        columns |= {name: np.where(is_invalid, 0, columns[name]) for name in COORDINATES}
-        columns["cartesianInvalidState"] = is_invalid * np.uint8(2)
-    description |= _limits(columns)
-    as_doubles({name: values for name, values in columns.items() if values.dtype.kind != "f"}, lost)
-    columns = renamed_columns(columns, lambda name: _E57_NAMES.get(name, f"malca:{'_' * name[0].isdigit()}{name}"))
+    class File(pye57.E57):  # type: ignore[name-defined]
+        def write_default_header(self) -> None:
+            """pye57's own states an empty coordinate system, and a node cannot be changed."""
+            self.image_file.extensionsAdd("", pye57.libe57.E57_V1_0_URI)
+            for prefix, uri in _NAMESPACES.items():
+                self.image_file.extensionsAdd(prefix, uri)
+            header = {"formatName": "ASTM E57 3D Imaging Data File", "guid": _new_guid()}
+            header |= {"coordinateMetadata": crs.text if crs else ""}
+            for name, value in (header | {"versionMajor": 1, "versionMinor": 0, "data3D": [], "images2D": []}).items():
+                self.root.set(name, node_of(self.image_file, value))
 
-    with pye57.E57(str(path), "w") as file:
-        _write_scan(file, description, columns)
+    with File(str(path), "w") as file:
+        for scan, station in split(cloud):
+            _write_scan(file, scan, station, lost)
 
 
-def _limits(columns: Columns) -> dict[str, Any]:
-    """The ranges by which viewers scale colour and intensity."""
-    limits: dict[str, Any] = {}
-    if all(name in columns for name in COLOURS):
-        top = np.fmax.reduce([np.fmax.reduce(columns[name]) for name in COLOURS])
-        full = 1.0 if columns["red"].dtype.kind == "f" and top <= 1 else 255 if top <= 255 else 65535
-        ends = {"Minimum": 0 * full, "Maximum": full}
-        limits["colorLimits"] = {_E57_NAMES[name] + end: value for name in COLOURS for end, value in ends.items()}
-    if "intensity" in columns and len(known := columns["intensity"][np.isfinite(columns["intensity"])]):
-        limits["intensityLimits"] = {"intensityMinimum": float(known.min()), "intensityMaximum": float(known.max())}
-    return limits
+def _new_guid() -> str:
+    return f"{{{uuid.uuid4()}}}"
 
 
-def _write_scan(file: Any, description: dict[str, Any], columns: Columns) -> None:
+def _write_scan(file: Any, scan: PointCloud, station: Station, lost: list[str]) -> None:
     libe57, image = import_extra().libe57, file.image_file
-    for prefix, uri in _NAMESPACES.items():
-        if any(name.startswith(f"{prefix}:") for name in columns):
-            image.extensionsAdd(prefix, uri)
-    points = libe57.CompressedVectorNode(image, _node(image, columns), libe57.VectorNode(image, True))
-    scan = _node(image, description)
-    scan.set("points", points)
-    file.data3d.append(scan)
+    columns = numeric_columns(scan, lost)
+    if station.description is None:
+        columns |= eight_bit_colours(columns)
+    columns = renamed_columns(flattened(columns))
+    dtypes = {name: values.dtype for name, values in columns.items()} | dict.fromkeys(
+        COORDINATES, coordinate_dtype(scan)
+    )
+    for name, values in columns.items():
+        if values.dtype == np.uint64 and not holds_exactly(values, np.int64):
+            report_rounded({name: values}, lost)
+            dtypes[name] = np.dtype(np.float64)
 
-    staging = {name: np.empty(BLOCK_ROWS) for name in columns}
-    writer = points.writer(_buffers(file, staging))
+    description = dict(station.description or _guessed_limits(columns))
+    stated, pose = description.pop(_RANGES, {}), np.eye(4) if station.pose is None else station.pose
+    ranges = {
+        name: stated[name]
+        for name in set(columns) - {*COORDINATES, *NORMALS}
+        if _lie_within(columns[name], stated.get(name))
+    }
+    description["guid"] = _new_guid()
+    description["pose"] = {
+        "rotation": dict(zip("wxyz", quaternion_from_rotation(pose[:3, :3]), strict=True)),
+        "translation": dict(zip("xyz", pose[:3, 3].tolist(), strict=True)),
+    }
+    names = {name: _E57_NAMES.get(name, f"malca:{'_' * name[0].isdigit()}{name}") for name in columns}
+    prototype = {names[name]: declaration(image, dtype, ranges.get(name)) for name, dtype in dtypes.items()}
+    state = "cartesianInvalidState"  # Optional, but pye57 reads no scan without it.
+    prototype[state] = declaration(image, np.dtype(np.uint8), (0, 2))
+    points = libe57.CompressedVectorNode(image, node_of(image, prototype), libe57.VectorNode(image, True))
+    file.data3d.append(node_of(image, description | {"points": points}))
+
+    staged = {names[name]: dtype for name, dtype in dtypes.items()} | {state: np.dtype(np.uint8)}
+    staging, buffers = staging_for(image, staged, BLOCK_ROWS)
+    writer = points.writer(buffers)
     try:
-        total = len(columns["cartesianX"])
-        for start in range(0, total, BLOCK_ROWS):
-            count = min(BLOCK_ROWS, total - start)
+        for rows in row_blocks(*columns.values()):
+            is_valid = are_finite(scan.points[rows])
+            staging[state][: len(is_valid)] = 2 * ~is_valid
             for name, values in columns.items():
-                staging[name][:count] = values[start : start + count]
-            writer.write(count)
+                block = np.where(is_valid, values[rows], 0) if name in COORDINATES else values[rows]
+                staging[names[name]][: len(block)] = block
+            writer.write(len(is_valid))
     finally:
         writer.close()
 
 
-def _node(image: Any, value: Any) -> Any:
-    """The E57 node for a dict, string or number; for an array, the node that declares its type."""
-    libe57 = import_extra().libe57
-    if isinstance(value, dict):
-        node = libe57.StructureNode(image)
-        for name, child in value.items():
-            node.set(name, _node(image, child))
-        return node
-    if not isinstance(value, np.ndarray):
-        return {str: libe57.StringNode, int: libe57.IntegerNode, float: libe57.FloatNode}[type(value)](image, value)
-    if value.dtype.kind != "f" and value.itemsize < 8:
-        return libe57.IntegerNode(image, 0, np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
-    return libe57.FloatNode(image, 0.0, libe57.E57_SINGLE if value.dtype == np.float32 else libe57.E57_DOUBLE)
+def _lie_within(values: np.ndarray, limits: tuple[float, float] | None) -> bool:
+    return limits is not None and all(limits[0] <= b.min() and b.max() <= limits[1] for b in blocks_of(values))
+
+
+def _guessed_limits(columns: Columns) -> dict[str, Any]:
+    """The ranges by which viewers scale colour and intensity, for a cloud that states none."""
+    limits: dict[str, Any] = {}
+    if has_colours(columns):
+        top = largest(*(columns[name] for name in COLOURS))
+        full = 1.0 if columns["red"].dtype.kind == "f" and top <= 1 else 255 if top <= 255 else 65535
+        ends = {"Minimum": 0 * full, "Maximum": full}
+        limits["colorLimits"] = {_E57_NAMES[name] + end: value for name in COLOURS for end, value in ends.items()}
+    known = (block[np.isfinite(block)] for block in blocks_of(columns.get("intensity", np.empty(0))))
+    if extremes := [float(end) for block in known if len(block) for end in (block.min(), block.max())]:
+        limits["intensityLimits"] = {"intensityMinimum": min(extremes), "intensityMaximum": max(extremes)}
+    return limits

@@ -1,8 +1,10 @@
 """How the file layer reports bad files and lossy writes."""
 
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
+from pathlib import Path
 
 StrPath = str | PathLike[str]
 
@@ -32,8 +34,32 @@ def decoding(what: str) -> Iterator[None]:
     except (KeyboardInterrupt, SystemExit, ImportError, MemoryError):
         raise
     except BaseException as error:  # A panic in a Rust extension is not an Exception.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ValueError(f"cannot be read as {what} ({cause})") from error
+        raise ValueError(f"cannot be read as {what} ({_first_line(error)})") from error
+
+
+@contextmanager
+def encoding(path: StrPath) -> Iterator[None]:
+    """Turn whatever another library's encoder raises on a full disk into an OSError that names the file."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, ImportError, MemoryError, ValueError, Warning):
+        raise
+    except BaseException as error:
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise OSError(f"cannot write {path} ({_first_line(error)})") from error
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def regular_file(path: StrPath) -> Path:
+    """Opening a pipe would wait for a writer, and a device may never end."""
+    mode = Path(path).stat().st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        raise ValueError("is a pipe or a device; save its data as a file first")
+    return Path(path)
 
 
 def check_holds(promised: int, held: int, unit: str) -> None:

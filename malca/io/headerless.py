@@ -4,9 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
+from malca.io.blocks import sample_of
 from malca.io.cloud import PointCloud
+from malca.io.columns import holds_exactly
 from malca.io.errors import StrPath
-from malca.io.unnamed import cloud_from_matrix, matrix_from_cloud
+from malca.io.precision import check_float32_holds
+from malca.io.records import write_records
+from malca.io.unnamed import cloud_from_matrix, ordered_columns
 
 _CONVENTIONS = {1: ["intensity"], 2: ["intensity", "column_5"]}
 
@@ -43,14 +47,16 @@ def _within_unit_range(values: np.ndarray) -> bool:
 
 
 def write(path: Path, cloud: PointCloud, lost: list[str]) -> None:
-    matrix = matrix_from_cloud(cloud, lost, _CONVENTIONS)
+    check_float32_holds(cloud.points, ".ply, .npy, .las or .e57")
+    columns = ordered_columns(cloud, lost, _CONVENTIONS)
+    for name, values in list(columns.items())[3:]:
+        if not holds_exactly(values, np.float32) and (values.dtype.kind != "f" or _rounding_shows(sample_of(values))):
+            lost.append(f"the last digits of {name!r}")
+    with path.open("wb") as file:
+        write_records(file, columns, np.dtype([(name, "<f4") for name in columns]))
+
+
+def _rounding_shows(values: np.ndarray) -> bool:
+    values = values[np.isfinite(values)]
     with np.errstate(over="ignore"):
-        narrow = matrix.astype("<f4")
-    for what, part in (("coordinates", np.s_[:, :3]), ("fields", np.s_[:, 3:])):
-        is_finite = np.isfinite(matrix[part]).all(axis=1)
-        exact, rounded = matrix[part][is_finite], narrow[part][is_finite]
-        if exact.size:
-            errors, spreads = np.abs(exact - rounded).max(axis=0), np.ptp(exact, axis=0)
-            if np.any(errors > 1e-6 * (spreads.max() if what == "coordinates" else spreads)):
-                lost.append(f"the precision of the {what} (rounded by up to {errors.max():.2g})")
-    narrow.tofile(path)
+        return bool(len(values)) and np.abs(values - values.astype(np.float32)).max() > 1e-6 * (np.ptp(values) or 1)

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from malca.io.errors import regular_file
+
 # What the bytes mean, the extensions that they belong under, and what to do under any other.
 _SIGNATURES = [
     (rb"(\xef\xbb\xbf)?ply\s", "PLY data", (".ply",), "rename it to .ply"),
@@ -10,8 +12,14 @@ _SIGNATURES = [
     (rb"LASF", "LAS or LAZ data", (".las", ".laz"), 'rename it to .las or .laz, which need "laspy[lazrs]"'),
     (rb"ASTM-E57", "E57 data", (".e57",), "rename it to .e57"),
     (rb"\x93NUMPY", "a NumPy array", (".npy",), "rename it to .npy"),
-    (rb"\x80\x02\x8a\x0a\x6c\xfc", "torch data", (".pth",), "rename it to .pth"),
-    (rb"PK\x03\x04", "a zip archive (.zip, .npz, .xlsx, .pth)", (".pth",), "save one cloud from it in its own file"),
+    (rb"\x80\x02\x8a\x0a\x6c\xfc", "torch data", (".pth", ".pt"), "rename it to .pth"),
+    (rb"glTF", "GLB data", (".glb",), "rename it to .glb"),
+    (
+        rb"PK\x03\x04",
+        "a zip archive (.npz, .pth, .xlsx)",
+        (".pth", ".pt", ".npz"),
+        "save one cloud from it in its own file",
+    ),
     (rb"\x1f\x8b\x08[\x00\x08]", "gzip data", (), "unpack it first"),
     (rb"CCB2", "a CloudCompare project", (), "export the cloud as PLY"),
     (rb"version https://git-lfs", "a Git LFS pointer", (), "fetch the data with `git lfs pull`"),
@@ -21,7 +29,7 @@ _SIGNATURES = [
 
 
 def check_content(path: Path) -> None:
-    with path.open("rb") as file:
+    with regular_file(path).open("rb") as file:
         start = file.read(64)
     if not start:
         raise ValueError("the file is empty")

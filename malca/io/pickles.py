@@ -5,12 +5,11 @@ import math
 import pickle
 import re
 import struct
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from malca.io.errors import StrPath, decoding, naming_file
+from malca.io.errors import StrPath, decoding, naming_file, regular_file
 
 
 class _Dtype:
@@ -78,6 +77,7 @@ class DataUnpickler(pickle._Unpickler):
 
 def load_pickle(path: StrPath) -> Any:
     """Load a pickle of containers, numbers, strings and NumPy arrays, such as a 3DMatch pair list. Runs no code."""
-    stream = io.BytesIO(Path(path).read_bytes())  # Unlike a file, it never allocates for a length that it lacks.
+    with naming_file(path):  # Unlike a file, a stream in memory never allocates for a length that it lacks.
+        stream = io.BytesIO(regular_file(path).read_bytes())
     with naming_file(path), decoding("a pickle"):
         return DataUnpickler(stream).load()

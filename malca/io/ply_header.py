@@ -25,13 +25,17 @@ class Property(NamedTuple):
     dtype: np.dtype
     length_dtype: np.dtype | None = None  # Set for lists.
 
+    @property
+    def declaration(self) -> str:
+        types = [TYPE_NAMES[dtype.str[1:]] for dtype in (self.length_dtype, self.dtype) if dtype is not None]
+        return f"property {'list ' * (len(types) - 1)}{' '.join(types)} {self.name}"
+
 
 @dataclass
 class Element:
     name: str
     count: int
     properties: list[Property] = field(default_factory=list)
-    lines: list[str] = field(default_factory=list)
 
     @property
     def scalar_dtype(self) -> np.dtype:
@@ -55,7 +59,7 @@ def read_header(file: BinaryIO) -> Header:
         raise ValueError("is not a PLY file: its first line is not 'ply'")
     header = Header()
     for raw_line in file:
-        line = raw_line.decode("latin-1").strip(" \t\r\n")
+        line = raw_line.decode("utf-8", "surrogateescape").strip(" \t\r\n")
         if line == "end_header":
             if not header.encoding:
                 raise ValueError("the header has no format line")
@@ -72,13 +76,11 @@ def _add_line(header: Header, line: str) -> None:
 
     match line.split():
         case []:
-            return
+            pass
         case ["comment" | "obj_info", *_]:
             header.comments.append(line)
-            return
         case ["format", encoding, _] if encoding in BYTE_ORDERS and not header.encoding:
             header.encoding = encoding
-            return
         case ["element", name, count] if count.isdecimal() and header.encoding:
             header.elements.append(Element(name, int(count)))
         case ["property", "list", length, item, name] if header.elements and dtype(length).kind != "f":
@@ -87,4 +89,3 @@ def _add_line(header: Header, line: str) -> None:
             header.elements[-1].properties.append(Property(name, dtype(item)))
         case _:
             raise ValueError(f"cannot understand the header line {line[:80]!r}")
-    header.elements[-1].lines.append(line)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from malca.io.blocks import blocks_of
+from malca.io.blocks import blocks_of, sample_of
 from malca.io.cloud import PointCloud, are_finite, are_zeros
 
 # Shares of the cloud's extent.
@@ -32,8 +32,7 @@ def check_float32_holds(points: np.ndarray, others: str = ".ply, .las, .laz or .
 
 
 def allowed_error(points: np.ndarray, share: float = _TOLERABLE) -> float:
-    stride = len(points) // 10_000 + 1
-    sample = np.concatenate([block[::stride].copy() for block in blocks_of(points)] or [points])
+    sample = sample_of(points)
     sample = sample[are_finite(sample) & ~are_zeros(sample)]
     # Between percentiles, so that strays do not excuse a coarse grid.
     extent = float(np.ptp(np.percentile(sample, [2, 98], axis=0), axis=0).max()) if len(sample) else 0.0

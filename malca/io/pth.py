@@ -1,15 +1,17 @@
-"""One array or tensor saved by `torch.save`, read without torch."""
+"""An array, a tensor or a dict of them saved by `torch.save`, read without torch."""
 
 import io
 import math
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from malca.io.cloud import PointCloud
 from malca.io.errors import check_holds, decoding
+from malca.io.npy import cloud_from_arrays
 from malca.io.pickles import DataUnpickler
 from malca.io.unnamed import cloud_from_matrix
 
@@ -38,7 +40,7 @@ class _Tensor(NamedTuple):
         check_holds(math.prod(map(int, self.shape)), len(storage) // dtype.itemsize, "values")
         strides = [int(stride) * dtype.itemsize for stride in self.strides]
         # The constructor checks that the view stays inside the buffer.
-        return np.ndarray(self.shape, dtype, storage, int(self.offset) * dtype.itemsize, strides).copy()
+        return np.ndarray(self.shape, dtype, storage, int(self.offset) * dtype.itemsize, strides)
 
 
 class _TensorUnpickler(DataUnpickler):
@@ -55,24 +57,31 @@ class _TensorUnpickler(DataUnpickler):
 
 
 def read(path: Path) -> PointCloud:
-    data = path.read_bytes()
-    with decoding("a torch file"):
-        saved = (_load_zip if data.startswith(b"PK") else _load_legacy)(io.BytesIO(data))
+    with path.open("rb") as file, decoding("a torch file"):
+        is_zip = file.read(2) == b"PK"
+        file.seek(0)
+        saved = _load_zip(file) if is_zip else _load_legacy(io.BytesIO(file.read()))
+    if isinstance(saved, dict) and all(isinstance(name, str) for name in saved):
+        return cloud_from_arrays({name: array for name, array in saved.items() if isinstance(array, np.ndarray)})
     if not isinstance(saved, np.ndarray):
-        raise ValueError(f"holds a {type(saved).__name__}, not one array or tensor of points")
+        raise ValueError(f"holds a {type(saved).__name__}, not an array or tensor of points")
     return cloud_from_matrix(saved)
 
 
-def _load_zip(stream: io.BytesIO) -> Any:
+def _with_arrays(saved: Any, array_of: Callable[[_Tensor], np.ndarray]) -> Any:
+    if isinstance(saved, dict):
+        return {name: array_of(value) if isinstance(value, _Tensor) else value for name, value in saved.items()}
+    return array_of(saved) if isinstance(saved, _Tensor) else saved
+
+
+def _load_zip(stream: BinaryIO) -> Any:
     with zipfile.ZipFile(stream) as archive:
         entries = {name.partition("/")[2]: name for name in archive.namelist()}
         if "data.pkl" not in entries:
             raise ValueError("it is a zip archive of something else")
         saved = _TensorUnpickler(io.BytesIO(archive.read(entries["data.pkl"]))).load()
-        if not isinstance(saved, _Tensor):
-            return saved
-        is_big_endian = "byteorder" in entries and archive.read(entries["byteorder"]) == b"big"
-        return saved.over(archive.read(entries[f"data/{saved.storage_key}"]), ">" if is_big_endian else "<")
+        order = ">" if "byteorder" in entries and archive.read(entries["byteorder"]) == b"big" else "<"
+        return _with_arrays(saved, lambda each: each.over(archive.read(entries[f"data/{each.storage_key}"]), order))
 
 
 def _load_legacy(stream: io.BytesIO) -> Any:
@@ -82,8 +91,10 @@ def _load_legacy(stream: io.BytesIO) -> Any:
     magic = next_pickle()
     if not isinstance(magic, int) or magic != _LEGACY_MAGIC:
         raise ValueError("it is a plain pickle, not the output of torch.save")
-    _version, _system, saved, _storage_keys = (next_pickle() for _ in range(4))
-    if not isinstance(saved, _Tensor):
-        return saved
-    stream.read(8)  # The length of the only storage, which is the rest of the file.
-    return saved.over(stream.read(), "<")
+    _version, _system, saved, keys = (next_pickle() for _ in range(4))
+    tensors = [
+        value for value in (saved.values() if isinstance(saved, dict) else [saved]) if isinstance(value, _Tensor)
+    ]
+    item_sizes = {tensor.storage_key: np.dtype(tensor.type_code).itemsize for tensor in tensors}
+    storages = {key: stream.read(int.from_bytes(stream.read(8), "little") * item_sizes[key]) for key in keys if tensors}
+    return _with_arrays(saved, lambda tensor: tensor.over(storages[tensor.storage_key], "<"))

@@ -1,14 +1,15 @@
 """Tables whose header declares each column's type and the number of rows."""
 
+import os
 from collections.abc import Iterator
 from itertools import islice
+from typing import IO, BinaryIO
 
 import numpy as np
 
+from malca.io.blocks import BLOCK_ROWS, row_blocks
 from malca.io.columns import Columns, cast_exactly
 from malca.io.errors import check_holds
-
-BLOCK_ROWS = 65536
 
 
 def parse_records(lines: Iterator[bytes], dtype: np.dtype, count: int) -> np.ndarray:
@@ -16,7 +17,7 @@ def parse_records(lines: Iterator[bytes], dtype: np.dtype, count: int) -> np.nda
     names = dtype.names or ()
     # Through float64, because writers put `255.0` in integer columns.
     wide = np.dtype([(name, dtype[name] if dtype[name].itemsize == 8 else "f8") for name in names])
-    blocks, done = [np.empty(0, dtype)], 0
+    records, done = np.empty(0, dtype), 0
     while block := list(islice(lines, min(BLOCK_ROWS, count - done))):
         try:
             parsed = np.loadtxt(block, wide, comments=None, ndmin=1)
@@ -31,20 +32,48 @@ def parse_records(lines: Iterator[bytes], dtype: np.dtype, count: int) -> np.nda
             if dtype[name].kind != "f" and cast_exactly(parsed[name], dtype[name]) is None:
                 raise ValueError(f"{name!r} holds values that do not fit its declared type, {dtype[name]}")
         with np.errstate(over="ignore"):
-            blocks.append(parsed.astype(dtype))
+            records.resize(done + len(block), refcheck=False)  # In place: large blocks are remapped, not copied.
+            records[done:] = parsed.astype(dtype)
         done += len(block)
     check_holds(count, done, "points")
-    return np.concatenate(blocks)
+    return records
+
+
+def bytes_left(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size - file.tell()
+
+
+def read_records(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
+    check_holds(count, bytes_left(file) // dtype.itemsize, "points")
+    return np.frombuffer(file.read(count * dtype.itemsize), dtype)
+
+
+def write_records(file: IO[bytes], columns: Columns, dtype: np.dtype) -> None:
+    """Write the columns as rows of `dtype`. NumPy's own `tofile` does not notice when its last bytes fail."""
+    for rows in row_blocks(*columns.values()):
+        file.write(pack_records([values[rows] for values in columns.values()], dtype))
+
+
+def pack_records(columns: list[np.ndarray], dtype: np.dtype) -> bytes:
+    with np.errstate(over="ignore"):
+        return np.rec.fromarrays(columns, dtype).tobytes()
+
+
+def format_cells(values: np.ndarray) -> list[str]:
+    """Each number in the fewest digits that read back to it."""
+    return list(map(str, values if values.dtype == np.float32 else values.tolist()))
 
 
 def format_rows(columns: Columns, delimiter: str = " ") -> Iterator[str]:
-    """Blocks of lines, each number in the fewest digits that read back to it."""
-    for start in range(0, len(next(iter(columns.values()))), BLOCK_ROWS):
-        blocks = (values[start : start + BLOCK_ROWS] for values in columns.values())
-        cells = [map(str, block if block.dtype == np.float32 else block.tolist()) for block in blocks]
-        yield "".join(delimiter.join(row) + "\n" for row in zip(*cells, strict=True))
+    for rows in row_blocks(*columns.values()):
+        yield join_cells([format_cells(values[rows]) for values in columns.values()], delimiter)
 
 
-def check_nothing_follows(rest: bytes) -> None:
-    if rest.strip(b"\0\x1a \t\r\n"):  # Writers pad with these.
-        raise ValueError("holds more data than its header declares")
+def join_cells(columns: list[list[str]], delimiter: str) -> str:
+    return "\n".join(map(delimiter.join, zip(*columns, strict=True))) + "\n"
+
+
+def check_nothing_follows(file: BinaryIO) -> None:
+    while rest := file.read(1 << 20):
+        if rest.strip(b"\0\x1a \t\r\n"):  # Writers pad with these.
+            raise ValueError("holds more data than its header declares")

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from malca.io.columns import find_coordinates
 
@@ -24,6 +25,16 @@ class Layout:
     first_line: str
     first_line_number: int
     promised_points: int | None
+    preamble: list[str]
+
+    @property
+    def has_decimal_commas(self) -> bool:
+        return any("," in cell and is_number(cell) for cell in self.first_row) and not any(
+            "." in cell and is_number(cell) for cell in self.first_row
+        )
+
+    def is_header(self, line: str) -> bool:
+        return self.names is not None and all(name in line for name in self.names)
 
 
 def split(line: str, delimiter: str | None) -> list[str]:
@@ -55,23 +66,26 @@ def point_count(line: str) -> int | None:
     return int(word) if word.isdecimal() else None
 
 
-def read_layout(lines: Iterator[str]) -> Layout:
-    """Consume the lines up to and including the first that holds three numbers."""
-    preamble: list[str] = []
-    for line in lines:
-        if len(preamble) > _MOST_LINES_BEFORE_POINTS:
-            break
-        if not is_comment(line):
+def read_layout(lines: Iterator[str]) -> tuple[Layout, Iterator[str]]:
+    """Find the first line that holds three numbers, or failing that, two. Also returns the lines after it."""
+    start = list(islice(lines, _MOST_LINES_BEFORE_POINTS))
+    for is_flat in (False, True):
+        for index, line in enumerate(start):
+            if is_comment(line):
+                continue
             delimiter = max(_DELIMITERS, key=lambda candidate: sum(map(is_number, split(line, candidate))))
             row = split(line, delimiter)
             numbers = sum(map(is_number, row))
-            if numbers >= 3 or (numbers == 2 and any(is_missing(cell) for cell in row if cell)):
+            is_point = numbers >= 3 or (numbers == 2 and any(is_missing(cell) for cell in row if cell))
+            if numbers == len(list(filter(None, row))) == 2 if is_flat else is_point:
+                preamble = start[:index]
                 _check_no_point_is_skipped(preamble, delimiter)
-                counts = [count for count in map(point_count, preamble) if count is not None]
-                names = _column_names(preamble, delimiter, row)
-                return Layout(delimiter, names, row, line, len(preamble) + 1, counts[-1] if counts else None)
-        preamble.append(line)
-    raise ValueError("holds no points: found no line with three numbers for x, y and z")
+                count = next((count for count in map(point_count, reversed(preamble)) if count is not None), None)
+                layout = Layout(
+                    delimiter, _column_names(preamble, delimiter, row), row, line, index + 1, count, preamble
+                )
+                return layout, chain(start[index + 1 :], lines)
+    raise ValueError("holds no points: found no line with numbers for x, y and z")
 
 
 def _check_no_point_is_skipped(preamble: list[str], delimiter: str | None) -> None:

@@ -1,54 +1,71 @@
 """Parsing the rows of a text file whose layout is known."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
 from malca.io.errors import check_holds
-from malca.io.records import BLOCK_ROWS
+from malca.io.text_cells import Spelling
 from malca.io.text_layout import Layout, is_comment, is_missing, is_number, point_count, split
 
+BLOCK_ROWS = 16384  # Each cell of a block is a Python string.
 
-def read_rows(lines: Iterator[str], layout: Layout) -> list[np.ndarray]:
-    """One array for each column: float64, with NaN for empty cells, or strings where the first row has text."""
-    parser = _Parser(layout)
-    lines, number, blocks = chain([layout.first_line], lines), layout.first_line_number, []
+
+def read_rows(
+    lines: Iterator[str], layout: Layout, coordinates: Collection[int]
+) -> tuple[dict[int, np.ndarray], dict[int, Spelling]]:
+    """By their positions: the coordinates as float64, with NaN for empty cells, and the other columns."""
+    parser = _Parser(layout, coordinates)
+    lines, number, count = chain([layout.first_line], lines), layout.first_line_number, 0
+    numbers = {index: np.empty(0) for index in coordinates}
+    others = {index: Spelling() for index in range(len(layout.first_row)) if index not in numbers}
     while block := list(islice(lines, BLOCK_ROWS)):
-        blocks.append(parser.parse_block(block, number))
+        columns = parser.parse_block(block, number)
         number += len(block)
-    columns = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+        for index, column in enumerate(columns):
+            if index in numbers:
+                numbers[index].resize(count + len(column), refcheck=False)
+                numbers[index][count:] = column
+            else:
+                others[index].add(list(map(str.strip, column)))
+        count += len(columns[0]) if columns else 0
     if parser.promised_points is not None:
-        check_holds(parser.promised_points, len(columns[0]), "points")
-        if parser.promised_points != len(columns[0]):
-            raise ValueError(f"its count line says {parser.promised_points:,} points, but it holds {len(columns[0]):,}")
-    return columns
+        check_holds(parser.promised_points, count, "points")
+        if parser.promised_points != count:
+            raise ValueError(f"its count line says {parser.promised_points:,} points, but it holds {count:,}")
+    if parser.decimal_marks == {"."}:
+        for other in others.values():  # Among decimal points, 1,234 is no number that can be trusted.
+            other.is_code |= other.has_comma
+    return numbers, others
 
 
 class _Parser:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, coordinates: Collection[int]) -> None:
         self.layout = layout
-        self.is_text = [not (is_number(cell) or is_missing(cell)) for cell in layout.first_row]
+        self.is_text = [index not in coordinates for index in range(len(layout.first_row))]
+        self.dtype = np.dtype([("", object if is_text else np.float64) for is_text in self.is_text])
         self.promised_points = layout.promised_points
         self.decimal_marks: set[str] = set()
 
-    def parse_block(self, lines: list[str], first_number: int) -> list[np.ndarray]:
-        # NumPy is ten times faster on a block of nothing but numbers; any other is read, or blamed, line by line.
+    def parse_block(self, lines: list[str], first_number: int) -> list[Sequence[Any]]:
+        # NumPy is ten times faster on a block of nothing but points; any other is read, or blamed, line by line.
         text = "".join(lines)
         marks = self.decimal_marks | {mark for mark in ".," if mark != self.layout.delimiter and mark in text}
-        if not any(self.is_text) and len(marks) < 2 and text.strip():
-            plain = text.replace(",", ".").split("\n") if "," in marks and self.layout.delimiter != "," else lines
+        has_commas = "," in marks and self.layout.delimiter != ","
+        may_hide_comment = self.is_text[0] and any(map(is_comment, lines))
+        if len(marks) < 2 and text.strip() and '"' not in text and "\x1a" not in text and not may_hide_comment:
+            commas: Any = {at: _comma_float for at, is_text in enumerate(self.is_text) if has_commas and not is_text}
             with suppress(ValueError):
-                matrix = np.loadtxt(plain, delimiter=self.layout.delimiter, comments=None, ndmin=2)
-                if matrix.shape[1] == len(self.is_text):
-                    self.decimal_marks = marks
-                    return list(matrix.T)
+                records = np.loadtxt(
+                    lines, self.dtype, None, self.layout.delimiter, commas or None, ndmin=1, encoding=None
+                )
+                self.decimal_marks = marks
+                return [records[name] for name in self.dtype.names or ()]
         rows = [row for number, line in enumerate(lines, first_number) if (row := self._parse_line(line, number))]
-        return [
-            np.array([row[index] for row in rows], str if is_text else np.float64)
-            for index, is_text in enumerate(self.is_text)
-        ]
+        return list(zip(*rows, strict=True))
 
     def _parse_line(self, line: str, number: int) -> list[float | str]:
         """The line's values; none for a line that is not meant as a point."""
@@ -83,3 +100,7 @@ class _Parser:
                 "Save them with one decimal mark and no thousands separators"
             )
         return float(cell.replace(",", "."))
+
+
+def _comma_float(cell: str) -> float:
+    return float(cell.replace(",", "."))

@@ -1,12 +1,10 @@
 """4x4 transforms as the text that CloudCompare and `numpy.loadtxt` read."""
 
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from malca.io.atomic import atomic_write
-from malca.io.errors import StrPath, naming_file
+from malca.io.errors import StrPath, naming_file, regular_file
 
 _SEPARATORS = str.maketrans(",;[]", "    ")
 
@@ -24,7 +22,7 @@ def as_transform(matrix: ArrayLike) -> np.ndarray:
 
 def read_transform(path: StrPath) -> np.ndarray:
     """Read four lines of four numbers as a (4, 4) float64 matrix."""
-    with naming_file(path), Path(path).open(encoding="utf-8-sig") as file:
+    with naming_file(path), regular_file(path).open(encoding="utf-8-sig") as file:
         rows = [cells for line in file if (cells := line.partition("#")[0].translate(_SEPARATORS).split())]
         if [len(row) for row in rows] != [4] * 4:
             raise ValueError(

@@ -50,7 +50,7 @@ def test_structured_npy(tmp_path):
     ("array", "cause"),
     [
         (np.ones((3, 500)), "transpose"),
-        (np.ones((9, 2)), "shape"),
+        (np.ones((9, 1)), "shape"),
         (np.ones((0, 3)), "no points"),
         (np.array([{}]), "objects"),
     ],
@@ -87,8 +87,10 @@ def test_pth(torch_saved):
     tensor = torch.from_numpy(MATRIX)
     for value in (MATRIX, tensor, tensor.float()[3:, 1:], tensor.T.contiguous().T, tensor.half()):
         assert_array_equal(read_points(torch_saved(value)), np.asarray(value)[:, :3])
-    with pytest.raises(PointFileError, match="holds a dict"):
-        read_points(torch_saved({"points": tensor}))
+    cloud = read_points(torch_saved({"label": torch.arange(20), "coord": tensor[:, :3], "name": "a"}))
+    assert_array_equal(np.c_[cloud.points, cloud.fields["label"]], np.c_[MATRIX[:, :3], np.arange(20)])
+    with pytest.raises(PointFileError, match="holds a list"):
+        read_points(torch_saved([tensor]))
 
 
 def test_pickled_code_is_not_run(tmp_path, saved, torch_saved):

@@ -15,7 +15,7 @@ def test_transform_moves_points_and_viewpoint_and_only_turns_normals(quarter_tur
     assert cloud.points.tolist() == [[1, 2, 3]]
 
 
-@pytest.mark.parametrize("suffix", [".ply", ".pcd"])
+@pytest.mark.parametrize("suffix", [".ply", ".npy", ".npz", ".e57"])
 @pytest.mark.parametrize(("shift", "stored_type"), [(1, np.float32), (5e6, np.float64)])
 def test_float32_is_widened_in_files_only_when_it_moves_far(tmp_path, suffix, shift, stored_type):
     points = np.random.default_rng(0).uniform(-5, 5, (20, 3)).astype(np.float32)

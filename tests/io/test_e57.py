@@ -35,8 +35,7 @@ def test_scans_are_merged_in_the_frame_of_the_file(tmp_path):
 
 
 def test_a_moved_scan_is_the_same_scan_with_a_new_pose(tmp_path, quarter_turn):
-    with pytest.warns(UserWarning, match="the E57 scans' name"):
-        write_points(tmp_path / "b.e57", read_points(e57(tmp_path / "a.e57", ({}, POSE))).transformed(quarter_turn))
+    write_points(tmp_path / "b.e57", read_points(e57(tmp_path / "a.e57", ({}, POSE))).transformed(quarter_turn))
     with pye57.E57(str(tmp_path / "b.e57")) as file:
         assert_allclose(file.read_scan_raw(0)["cartesianX"], LOCAL["cartesianX"])
         assert_allclose(file.read_scan(0, ignore_missing_fields=True)["cartesianX"], [-11, -14])

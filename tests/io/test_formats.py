@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
@@ -22,8 +22,8 @@ from malca.io import (
 )
 
 pytestmark = pytest.mark.filterwarnings("error")
-NAMED = [".ply", ".pcd", ".las", ".laz", ".e57", ".csv", ".xyz"]
-WRITABLE = [suffix for suffix in SUFFIXES if suffix != ".pth"]
+NAMED = [".ply", ".npz", ".las", ".laz", ".e57", ".csv", ".xyz"]
+WRITABLE = [suffix for suffix in SUFFIXES if suffix not in (".pth", ".pt", ".stl", ".xyzn", ".xyzrgb", ".glb", ".ptx")]
 
 
 @st.composite
@@ -39,8 +39,11 @@ def clouds(draw):
 @settings(max_examples=15, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(cloud=clouds())
 def test_round_trip(tmp_path, suffix, cloud):
-    if suffix not in (*NAMED, ".txt", ".asc"):
-        cloud = PointCloud(cloud.points.astype(np.float32) if suffix == ".bin" else cloud.points)
+    if suffix in (".bin", ".pcd"):
+        cloud = replace(cloud, points=cloud.points.astype(np.float32))
+    if suffix not in (*NAMED, ".pcd", ".txt", ".asc"):
+        cloud = PointCloud(cloud.points)
+    assume(np.count_nonzero(~cloud.points.any(axis=1)) < 2)  # More are missing returns.
     path = tmp_path / f"cloud{suffix.upper()}"
     write_points(path, cloud)
     back = read_points(path, columns=3)
@@ -80,12 +83,11 @@ def test_nan_rows_keep_their_place(tmp_path, suffix):
         (".ply", {"viewpoint": [1, 2, 3]}, "viewpoint"),
         (".ply", {"fields": {"label": ["a"] * 40}}, "field 'label'"),
         (".ply", {"fields": {"time": np.arange(40) + 2**60}}, "last digits of 'time'"),
-        (".e57", {"fields": {"time": np.arange(40) + 2**60}}, "last digits of 'time'"),
         (".las", {"fields": {"intensity": np.full(40, 0.5)}}, "intensity_extra"),
         (".las", {"points": np.r_[np.full((1, 3), np.nan), np.ones((39, 3))]}, "1 points that are NaN"),
         (".npy", {}, "names of the columns .x, y, z, intensity, red"),
         (".pts", {}, "names of the columns"),
-        (".bin", {}, "precision of the coordinates"),
+        (".bin", {"points": np.ones((40, 3)), "fields": {"t": np.arange(40) + 2**30}}, "last digits of 't'"),
     ],
 )
 def test_what_a_format_cannot_hold_is_reported(tmp_path, survey, suffix, change, loss):
@@ -101,10 +103,12 @@ def test_awkward_fields_are_stored(tmp_path, survey, suffix):
     assert_array_equal(stored, np.column_stack(list(fields.values())))
 
 
-@pytest.mark.parametrize("suffix", [".ply", ".pcd", ".las", ".laz", ".e57", ".npy", ".pts"])
+@pytest.mark.parametrize(
+    "suffix", [".ply", ".pcd", ".las", ".laz", ".e57", ".npy", ".pts", ".npz", ".ptx", ".off", ".glb"]
+)
 @pytest.mark.parametrize("kept", [0, 0.02, 0.3, 0.6, 0.9])
 def test_truncated_files_are_refused(tmp_path, saved, survey, suffix, kept):
-    write_points(tmp_path / f"whole{suffix}", survey.points)
+    write_points(tmp_path / f"whole{suffix}", survey.points - survey.points[0] + 1)
     data = (tmp_path / f"whole{suffix}").read_bytes()
     with pytest.raises(PointFileError, match=rf"cut\{suffix}: "):
         read_points(saved(f"cut{suffix}", data[: int(kept * len(data))]))
@@ -128,12 +132,12 @@ def test_noise_is_refused(saved, suffix):
     [
         (".las", "laspy", r"laspy\[lazrs\]"),
         (".laz", "lazrs", r"laspy\[lazrs\]"),
-        (".pcd", "pypcd4", "pypcd4"),
+        (".glb", "trimesh", r"malca\[mesh\]"),
         (".e57", "pye57", "pye57"),
     ],
 )
 def test_missing_library_gives_the_install_command(tmp_path, monkeypatch, survey, suffix, module, package):
-    write_points(tmp_path / f"a{suffix}", survey)
+    write_points(tmp_path / f"a{suffix}", survey.points)
     monkeypatch.setitem(sys.modules, module, None)
     for call in (read_points, check_writable):
         with pytest.raises(ImportError, match=f'pip install "{package}"'):
@@ -154,7 +158,7 @@ def test_check_writable(tmp_path, name, error, cause):
 
 
 def test_a_failed_write_leaves_the_old_file_alone(tmp_path, saved, survey):
-    path = saved("a.bin", "old")
+    path = saved("a.npy", "old")
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         with pytest.raises(DataLossWarning):
@@ -174,5 +178,5 @@ def test_atomic_write_replaces_only_at_the_end_and_keeps_permissions(saved):
 
 
 def test_import_is_light():
-    code = "import sys, malca.io; print({'torch', 'numba', 'scipy', 'laspy', 'pypcd4', 'pye57'} & set(sys.modules))"
+    code = "import sys, malca.io; print({'torch', 'numba', 'scipy', 'laspy', 'trimesh', 'pye57'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

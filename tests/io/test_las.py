@@ -37,7 +37,8 @@ def test_an_unmoved_cloud_is_written_back_bit_for_bit(source, tmp_path):
 def test_a_moved_cloud_is_not_rounded_to_the_old_grid(source, tmp_path):
     shift = np.eye(4)
     shift[:3, 3] = [-3e7, 0.004, 0]
-    write_points(tmp_path / "moved.laz", read_points(source).transformed(shift))
+    cloud = read_points(source)
+    write_points(tmp_path / "moved.laz", cloud.transformed(shift, cloud.frame))
     before, after = laspy.read(source), laspy.read(tmp_path / "moved.laz")
     assert after.header.are_points_compressed
     assert_allclose(after.xyz, before.xyz + shift[:3, 3], rtol=0, atol=1e-6)

@@ -67,8 +67,12 @@ def test_lists_before_and_inside_the_vertices(saved, tmp_path, encoding):
     rows += [(f"dH{n}fdd", [x, n, *[0.5] * n, y, z]) for n, (x, y, z) in enumerate(POINTS)]
     cloud = read_points(saved("a.ply", ply(encoding, declarations, rows)))
     assert cloud.points.tolist() == POINTS
+    write_points(tmp_path / "b.ply", cloud)
+    vertices = [(f"dddH{n}f", [*point, n, *[0.5] * n]) for n, point in enumerate(POINTS)]
+    expected = ply(ENCODINGS[1], ["element vertex 4", *XYZ, declarations[4], *FACES], vertices + rows[:2])
+    assert (tmp_path / "b.ply").read_bytes() == expected
     with pytest.warns(DataLossWarning, match="views"):
-        write_points(tmp_path / "b.ply", cloud)
+        write_points(tmp_path / "b.obj", cloud)
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

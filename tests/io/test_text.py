@@ -36,7 +36,7 @@ def test_as_people_save_it(saved, text):
     ("text", "cause"),
     [
         ("x y z\n", "no points"),
-        ("1 2\n3 4\n", "no points"),
+        ("1\n3\n", "no points"),
         ("1 2 3\n4 5", "line 2 has 2 values"),
         ("1 2 3\n4 5 6 7\n", "line 2 has 4 values"),
         ("1 2 3\n4 five 6\n", "line 2: 'five'"),

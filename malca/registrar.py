@@ -25,6 +25,7 @@ from malca.result import Registration
 from malca.rigid.evidence import EVIDENCE
 from malca.rigid.paper import PaperRigidPipeline
 from malca.rigid.pipeline import RigidPipeline
+from malca.scans.description import Description, describe_scan
 from malca.scans.encoder import Encoder
 from malca.scans.inputs import as_length, as_pose
 from malca.scans.pair import ScanPair, pair_voxel_size
@@ -106,6 +107,18 @@ class MaLCARegistrar(nn.Module):
         """
         voxel_size = as_length(voxel_size, "voxel_size")
         return prepare_cloud(cloud, "cloud", self.config.points, voxel_size, viewpoint).kept(voxel_size)
+
+    @fork_safe
+    @torch.inference_mode()
+    def describe(self, cloud: Any, *, voxel_size: float | None = None, viewpoint: Any = None) -> Description:
+        """``points``, ``rows`` and ``features`` of one cloud, whatever its partner: a descriptor in place of FPFH.
+
+        Give clouds of unlike extent the same ``voxel_size``, such as the first one's.
+        """
+        voxel_size = as_length(voxel_size, "voxel_size")
+        scan = prepare_cloud(cloud, "cloud", self.config.points, voxel_size, viewpoint)
+        with torch.autocast(self.network.device.type, enabled=False):
+            return describe_scan(scan, self.encoder(), voxel_size or scan.pinned_size or scan.own_size)
 
     @fork_safe
     @torch.inference_mode()

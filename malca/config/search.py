@@ -15,8 +15,8 @@ class Attempt:
     viewpoints: ViewpointRule
     enough: float  # the confidence at which the search ends
     matches: int = 2000  # the most confident ones, from which hypotheses are made
-    hypotheses: int = 500
-    finalists: int = 24  # hypotheses that are polished and verified
+    hypotheses: int = 400
+    finalists: int = 20  # hypotheses that are polished and verified
     least_support: float = 0.0  # of a finalist, as a share of the best one's
 
 
@@ -27,9 +27,8 @@ class SearchConfig:
     attempts: tuple[Attempt, ...] = (
         Attempt(1.6, "origin", 0.95, matches=1000, hypotheses=128, finalists=10, least_support=0.5),
         Attempt(1.0, "best", 0.9),
-        Attempt(0.75, "best", 0.9),
-        Attempt(1.2, "best", 0.85),
-        Attempt(0.88, "none", 0.0),
+        Attempt(0.75, "best", 0.8),
+        Attempt(1.25, "none", 0.0),
     )
     candidates: int = 5  # carried from one attempt to the next, and returned
     same_pose: float = 3.0  # voxels; poses that put the source closer than this are one

@@ -104,6 +104,10 @@ class Network(nn.Module):
             [self._descend(*parts) for parts in zip(targets, target, strict=True)],
         )
 
+    def alone(self, encoding: Encoding) -> Tensor:
+        """A cloud's features at the matching level with no partner, as the steps without MCA layers train them."""
+        return self._descend(encoding, encoding.context)
+
     def _descend(self, encoding: Encoding, context: Tensor) -> Tensor:
         context = context[: len(encoding.context)]
         return context if self.fusion is None else self.fusion(encoding, context, self.level, self.context_level)

@@ -12,6 +12,7 @@ from malca.geometry.scale import sample_rows
 from malca.geometry.surface import stiffness
 from malca.geometry.transforms import invert, rotate, transform
 from malca.ops.sums import sum_by_label
+from malca.ops.voxels import voxel_pool
 from malca.scans.encoded import EncodedScan
 from malca.scans.matched import MatchedPair
 
@@ -19,12 +20,13 @@ _ONE_WAY = (
     "contacts", "alike", "distinctive", "violations", "mean_height", "mean_cosine", "mean_expected_overlap",
     "mean_likeness", "mean_alike", "crossing_rate", "opposed_rate", "unlike_rate", "off_surface_rate", "violation_rate",
     "hidden_rate", "expected_overlap_covered", "overlap", "least_stiffness", "second_stiffness", "has_viewpoint",
-    "viewpoint_is_exact",
+    "viewpoint_is_exact", "distinctive_places", "likeness_gain", "flatness", "density", "points", "expected_overlap",
 )  # fmt: skip
 EVIDENCE = (
     *(f"{end}_{name}" for end in ("min", "max") for name in _ONE_WAY), "inliers", "weighted_inliers", "close_inliers",
+    "inlier_spread", "inlier_places", "inlier_confidence", "scales",
 )  # fmt: skip
-_PROBES, _REACH = 700, 4.0
+_PROBES, _REACH, _PLACE = 700, 4.0, 6.0
 
 
 class Probes(NamedTuple):
@@ -43,8 +45,20 @@ def gather_evidence(pair: MatchedPair, poses: Tensor) -> dict[str, Tensor]:
     ways = _one_way(poses, source, target), _one_way(invert(poses), target, source)
     low, high = torch.stack([way[name] for way in ways for name in _ONE_WAY]).unflatten(0, (2, -1)).aminmax(dim=0)
     inliers = matches.inliers(poses)
-    support = torch.stack([inliers.sum(1), inliers @ matches.weights, matches.inliers(poses, 1.3).sum(1)]).log1p()
-    return dict(zip(EVIDENCE, (*low, *high, *support), strict=True))
+    # A false pose lives on one look-alike patch; a true one has inliers in many places.
+    ends, shares = matches.source[:, :3], F.normalize(inliers, p=1)
+    spread = (shares @ ends.square().sum(1) - (shares @ ends).square().sum(1)).clamp(min=0)
+    places = sum_by_label(inliers.T, _places(ends), len(ends)).clamp(max=1).sum(0)
+    support = [
+        inliers.sum(1), inliers @ matches.weights, matches.inliers(poses, 1.3).sum(1), spread, places,
+        inliers @ pair.matches.scores[0].sqrt(), torch.full_like(spread, pair.scales - 1),
+    ]  # fmt: skip
+    return dict(zip(EVIDENCE, (*low, *high, *torch.stack(support).log1p()), strict=True))
+
+
+def _places(points: Tensor) -> Tensor:
+    """``(N,)``: a label for the patch that each point is in."""
+    return voxel_pool(points, _PLACE)[1].long()
 
 
 def _probes(pair: MatchedPair, side: int) -> Probes:
@@ -91,6 +105,14 @@ def _one_way(poses: Tensor, own: Probes, other: Probes) -> dict[str, Tensor]:
         seen_through, behind = other.scan.free_space.classify(moved)
         violating, hidden = (seen_through & (distances[..., 0] > 2)).sum(1), (behind & (distances[..., 0] > 2)).sum(1)
 
+    patch = _places(level.points[own.rows])
+    patches = int(patch.max()) + 1
+    telling = sum_by_label(((likeness > 3) * touching)[:, None], pose * patches + patch[probe], len(poses) * patches)
+    gain = sum_by_label((own.overlap[probe] * touching * likeness.clamp(-4, 5))[:, None], pose, len(poses))[:, 0]
+
+    def constant(value: float | Tensor) -> Tensor:
+        return torch.zeros_like(count) + value
+
     def rate(part: Tensor) -> Tensor:
         return (part / (count + 3) + 0.01).log()
 
@@ -115,6 +137,13 @@ def _one_way(poses: Tensor, own: Probes, other: Probes) -> dict[str, Tensor]:
         "overlap": count / len(own.rows),
         "least_stiffness": least,
         "second_stiffness": second,
-        "has_viewpoint": torch.full_like(count, other.scan.viewpoint is not None),
-        "viewpoint_is_exact": torch.full_like(count, other.scan.viewpoint_is_exact),
+        "has_viewpoint": constant(other.scan.viewpoint is not None),
+        "viewpoint_is_exact": constant(other.scan.viewpoint_is_exact),
+        "distinctive_places": telling.view(len(poses), patches).clamp(max=2).sum(1).log1p(),
+        "likeness_gain": (gain / 5).asinh(),
+        # What kind of cloud it is: foliage, or a sparse one, fits less closely when it is right.
+        "flatness": constant(level.normals.norm(dim=1).mean()),
+        "density": constant(math.log(len(own.scan.points) / len(level.points))),
+        "points": constant(math.log(len(level.points))),
+        "expected_overlap": constant(own.overlap.mean()),
     }

@@ -1,15 +1,88 @@
-"""Growing the matches that agree with a pose."""
+"""Matching again under a pose, down to the finest level.
 
+The pose only says where to look. Features choose among the points there, regions of such choices correct each other,
+and each point of the finest level goes where its region does.
+"""
+
+import math
+
+import torch.nn.functional as F
 from torch import Tensor
 
-from malca.matches import Matches
+from malca._tensors import gather
+from malca.geometry.procrustes import weighted_svd
+from malca.geometry.transforms import transform
 from malca.matching.correspondences import Correspondences
 from malca.matching.rematcher import LocalRematcher
-from malca.scans.matched import MatchedPair, rematch
+from malca.ops.neighbors import NeighborIndex
+from malca.rigid.refinement import refine_poses
+from malca.scans.matched import MatchedPair
+
+_CANDIDATES, _WINDOW = 8, 2.0  # the target's nearest, and how far they may lie, in cells of the matching level
+_ALIKE = 1.5  # the log of an affinity over the point's mean one, at which a match is as likely right as wrong
+_LEAST_SCORE, _LEAST_VOTES = 0.35, 3.0
+_PULLS, _PULL = 3, 0.05  # rounds, and the weight of the matches beside the surface
+_AGREEMENT = 0.85  # of the tolerance
 
 
 def rematch_inliers(pair: MatchedPair, rematcher: LocalRematcher, pose: Tensor, voxel_size: float) -> Correspondences:
-    """``voxel_size`` is the one in which the rematcher's tolerance is given."""
+    """Dense matches, the most confident first. The rematcher's tolerance is in units of ``voxel_size``."""
+    if rematcher.neighbors:
+        tolerance = rematcher.tolerance * voxel_size / pair.voxel_size
+        dense = _descend(pair, pose, match_nearby(pair, pose), rematcher.neighbors[0], tolerance)
+        if len(dense.weights):
+            return dense
     agree = pair.match_set.inliers(pose[None])[0] > 0
-    inliers = Matches(pair.matches.indices[:, agree], pair.matches.scores[:, agree])
-    return pair.locate(rematch(pair, rematcher, inliers, pair.voxel_size / voxel_size))
+    return Correspondences(*(part[agree] for part in pair.locate(pair.matches)))
+
+
+def pull_in(pair: MatchedPair, pose: Tensor) -> Tensor:
+    """A near miss lies on the surface, but has slid along it. Matching again near it draws it back."""
+    level = pair.source.level
+    for _ in range(_PULLS):
+        source, target, confidence = match_nearby(pair, pose)
+        matches = Correspondences(source[None], target[None], confidence[None].square())
+        pose = refine_poses(pose[None], level.points, level.normals, pair.target.surface, matches, _PULL, (2, 2))[0][0]
+    return pose
+
+
+def match_nearby(pair: MatchedPair, pose: Tensor) -> Correspondences:
+    """For the source's matching level, the place near the pose's that the features favour, with their confidence.
+
+    The place is a mean of the candidates, so it is finer than the level's spacing.
+    """
+    source, target = pair.source.level.points, pair.target.level.points
+    distances, near = pair.target.level_index.query(transform(pose, source), _CANDIDATES, _WINDOW * pair.cell)
+    rows = (distances[:, 0] < pair.cell).nonzero()[:, 0]
+    near, missing = near[rows].clamp(min=0), near[rows] < 0
+    likeness = pair.likeness(0, rows[:, None], near).masked_fill(missing, -math.inf)
+    places = (likeness.softmax(1)[:, None] @ gather(target, near))[:, 0]
+    return Correspondences(source[rows], places, (likeness.amax(1) - _ALIKE).sigmoid())
+
+
+def _descend(
+    pair: MatchedPair, pose: Tensor, coarse: Correspondences, region: int, tolerance: float
+) -> Correspondences:
+    """Each finest point follows the ``region`` coarse matches about it, to the target's point that it reaches."""
+    if not len(coarse.weights):
+        return coarse
+    source, target, index = pair.source.surface.points, pair.target.surface, NeighborIndex(coarse.source)
+    regions = index.query(coarse.source, region, region**0.5 * pair.cell)[1]
+    votes = gather(coarse.weights, regions.clamp(min=0)) * (regions >= 0)
+    offsets = coarse.target - transform(pose, coarse.source)
+    shifts = F.embedding_bag(regions.clamp(min=0), offsets, mode="sum", per_sample_weights=F.normalize(votes, p=1))
+
+    owners = index.query(source, 1, pair.cell)[1][:, 0]
+    scores = (coarse.weights * (votes.sum(1) >= _LEAST_VOTES))[owners] * (owners >= 0)
+    rows = (scores >= _LEAST_SCORE).nonzero()[:, 0]
+    rows = rows[scores[rows].argsort(descending=True, stable=True)]
+    reached = transform(pose, source[rows]) + shifts[owners[rows]]
+    partners = target.tree.query(reached, 1, min(tolerance, 1.0))[1][:, 0]
+    rows, partners = rows[partners >= 0], partners[partners >= 0]
+    return _screen(Correspondences(source[rows], target.points[partners], scores[rows]), _AGREEMENT * tolerance)
+
+
+def _screen(matches: Correspondences, tolerance: float) -> Correspondences:
+    """Those that agree with the rigid fit to them all."""
+    kept = (weighted_svd(*matches).apply(matches.source) - matches.target).norm(dim=1) < tolerance
+    return Correspondences(*(part[kept] for part in matches))

@@ -1,5 +1,6 @@
 """The search for candidate poses. An easy pair stops early; a doubtful one is matched again at other scales."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from malca.matching.hypotheses import distinct_poses, pose_distances
 from malca.nn.scorer import Scorer
 from malca.rigid.evidence import gather_evidence
 from malca.rigid.finalists import propose_finalists
+from malca.rigid.rematching import pull_in
 from malca.scans.matched import MatchedPair, fuse_scales
 from malca.scans.pair import ScanPair
 
@@ -27,43 +29,45 @@ class Candidates(NamedTuple):
         return torch.nn.functional.pad(self.log_odds, (0, 1)).softmax(0)[:-1]
 
 
+class Round(NamedTuple):
+    """What one attempt weighed, and what it kept."""
+
+    finalists: Tensor  # (F, 4, 4)
+    evidence: dict[str, Tensor]  # each (F,)
+    candidates: Candidates
+
+
 def search_poses(pair: ScanPair, verifier: Scorer, initial: Tensor | None, config: SearchConfig) -> Candidates:
-    """Each attempt adds a scale. Hypotheses come from all scales fused; each scale judges the leading ones."""
-    first = pair.match(config.attempts[0].scale, config.attempts[0].viewpoints)
-    points, same = first.source.level.points, config.same_pose / config.attempts[0].scale
-    believed = torch.stack([first.to_working(pose) for pose in (torch.eye(4), initial) if pose is not None])
-    beliefs = believed.new_tensor([config.identity_prior, config.initial_prior][: len(believed)])
-
-    def priors(poses: Tensor) -> Tensor:
-        return ((pose_distances(poses, believed, points) < 2 * same) * beliefs).amax(1)
-
-    def leading(poses: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        rows = distinct_poses(poses, logits + priors(poses), points, config.candidates, same)
-        return poses[rows], logits[rows]
-
-    def judge(matched: MatchedPair, poses: Tensor) -> Tensor:
-        return verifier(gather_evidence(matched, _carry(poses, first, matched)))
-
-    leaders = believed[:0]
-    scales: dict[float, MatchedPair] = {}
-    for attempt in config.attempts:
-        scales[attempt.scale] = latest = pair.match(attempt.scale, attempt.viewpoints) if scales else first
-        fused = fuse_scales([scales[scale] for scale in sorted(scales, key=lambda scale: abs(scale - 1))])
-        given = _carry(torch.cat([believed, leaders[:2]]), first, fused)
-        poses = _carry(propose_finalists(fused, attempt, given, config), fused, first)
-        poses, logits = leading(poses, judge(latest, poses))
-        if len(scales) > 1:
-            poses = torch.cat([poses, leaders])
-            logits = torch.stack([judge(each, poses) for each in scales.values()]).mean(0)
-        leaders, logits = leading(poses, logits)
-        prior = priors(leaders)
-        found = Candidates(
-            fused, _carry(leaders, first, fused), logits.clamp(max=config.beyond_doubt) + prior - prior[0]
-        )
+    for attempt, (*_, found) in zip(config.attempts, search_rounds(pair, verifier, initial, config), strict=True):
         if found.chances[0] >= attempt.enough:
             break
-    return found
+    if found.matched.scales == 1:
+        return found
+    return found._replace(poses=torch.cat([pull_in(found.matched, found.poses[0])[None], found.poses[1:]]))
 
 
-def _carry(poses: Tensor, old: MatchedPair, new: MatchedPair) -> Tensor:
-    return poses if old is new else new.to_working(old.to_caller(poses))
+def search_rounds(pair: ScanPair, verifier: Scorer, initial: Tensor | None, config: SearchConfig) -> Iterator[Round]:
+    """Each attempt adds a scale. The scores of all scales so far, fused, both propose the poses and judge them."""
+    scales: dict[float, MatchedPair] = {}
+    found = None
+    for attempt in config.attempts:
+        scales[attempt.scale] = pair.match(attempt.scale, attempt.viewpoints)
+        fused = fuse_scales([scales[scale] for scale in sorted(scales, key=lambda scale: abs(scale - 1))])
+        believed = torch.stack([fused.to_working(pose) for pose in (torch.eye(4), initial) if pose is not None])
+        leaders = believed[:0] if found is None else fused.to_working(found.matched.to_caller(found.poses))
+        finalists = propose_finalists(fused, attempt, torch.cat([believed, leaders]), config)
+        evidence = gather_evidence(fused, finalists)
+        same = config.same_pose * pair.voxel_size / fused.voxel_size
+        found = _leading(fused, finalists, verifier(evidence), believed, same, config)
+        yield Round(finalists, evidence, found)
+
+
+def _leading(
+    pair: MatchedPair, poses: Tensor, logits: Tensor, believed: Tensor, same: float, config: SearchConfig
+) -> Candidates:
+    """The ``believed`` poses are the identity and perhaps the caller's. Poses within ``same`` of each other are one."""
+    points = pair.source.level.points
+    beliefs = believed.new_tensor([config.identity_prior, config.initial_prior][: len(believed)])
+    priors = ((pose_distances(poses, believed, points) < 2 * same) * beliefs).amax(1)
+    rows = distinct_poses(poses, logits + priors, points, config.candidates, same)
+    return Candidates(pair, poses[rows], logits[rows].clamp(max=config.beyond_doubt) + priors[rows] - priors[rows[0]])

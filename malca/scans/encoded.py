@@ -40,14 +40,18 @@ class EncodedScan:
         return Surface(NeighborIndex(finest.points), finest.normals)
 
     @cached_property
+    def level_index(self) -> NeighborIndex:
+        return NeighborIndex(self.level.points)
+
+    @cached_property
     def nearest_feature(self) -> Tensor:
         """For each point of the surface, the nearest point of the matching level."""
-        return NeighborIndex(self.level.points).query(self.surface.points)[1][:, 0]
+        return self.level_index.query(self.surface.points)[1][:, 0]
 
     def resample(self, values: Tensor, other: "EncodedScan") -> Tensor:
         """Carry ``values`` ``(N, C)`` to this matching level from that of the same cloud at another voxel size."""
         places = self.level.points * (self.frame.voxel_size / other.frame.voxel_size)
-        distances, rows = NeighborIndex(other.level.points).query(places, 3)
+        distances, rows = other.level_index.query(places, 3)
         weights = F.normalize(1 / (distances.square() + 0.3), p=1, dim=1)
         return F.embedding_bag(rows.clamp(min=0), values, mode="sum", per_sample_weights=weights)
 

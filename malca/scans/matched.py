@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from malca._tensors import gather
 from malca.matches import Matches
 from malca.matching.correspondences import Correspondences
 from malca.matching.hypotheses import MatchSet
@@ -28,6 +29,7 @@ class MatchedPair:
     target: EncodedScan
     vectors: list[Tensor]  # (N, C), whose dot products are the matching scores
     overlap_logits: list[Tensor]  # (N,)
+    scales: int = 1  # how many were fused
 
     @property
     def scans(self) -> tuple[EncodedScan, EncodedScan]:
@@ -59,6 +61,12 @@ class MatchedPair:
     @cached_property
     def match_set(self) -> MatchSet:
         return self.best_matches(len(self.matches.scores[0]))
+
+    def likeness(self, side: int, rows: Tensor, partners: Tensor) -> Tensor:
+        """``(...)``: the log of the affinity of one side's ``rows`` to their ``partners``, over their mean affinity."""
+        own, other = gather(self.vectors[side], rows), gather(self.vectors[1 - side], partners)
+        baseline = self.log_partitions[side] - math.log(len(self.vectors[1 - side]))
+        return torch.linalg.vecdot(own, other) - baseline[rows]
 
     def best_matches(self, count: int) -> MatchSet:
         signed = self.source.viewpoint is not None and self.target.viewpoint is not None
@@ -103,7 +111,7 @@ def fuse_scales(pairs: Sequence[MatchedPair]) -> MatchedPair:
         stacked = torch.stack([own, *resampled], 1)  # (N, scales, 1 + C)
         vectors.append(stacked[..., 1:].flatten(1) / math.sqrt(len(pairs)))
         logits.append(stacked[..., 0].mean(1))
-    return MatchedPair(first.network, first.source, first.target, vectors, logits)
+    return MatchedPair(first.network, first.source, first.target, vectors, logits, len(pairs))
 
 
 def rematch(pair: MatchedPair, rematcher: LocalRematcher, matches: Matches, scale: float = 1.0) -> Matches:

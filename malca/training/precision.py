@@ -28,7 +28,7 @@ class BFloat16Linears(TorchFunctionMode):
     ) -> Any:
         if func is not F.linear or kwargs or min(args[1].shape) < _LEAST_WIDTH:
             return func(*args, **kwargs or {})
-        values, weight, bias = (*args, None)[:3]
+        values, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
         product = _PaddedProduct.apply(values.reshape(-1, weight.shape[1]), weight)
         return (product if bias is None else product + bias).view(*values.shape[:-1], -1)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 import torch
@@ -10,22 +10,21 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import trange
 
-from malca.config.search import Attempt, SearchConfig
+from malca.config.search import SearchConfig
 from malca.geometry.scale import shared_voxel_size
 from malca.geometry.transforms import transform
 from malca.matching.hypotheses import distinct_poses
 from malca.registrar import MaLCARegistrar
-from malca.rigid.evidence import gather_evidence
-from malca.rigid.finalists import propose_finalists
-from malca.scans.frame import pose_to_working
-from malca.scans.matched import MatchedPair
+from malca.rigid.search import Round, search_rounds
 from malca.scans.pair import ScanPair
 from malca.simulation.posed import Mixture, PosedScan
 from malca.training.examples import draw_survey
 from malca.training.scorers import fit_scorer
 
-_RIGHT_WITHIN = 3.5  # voxels, root mean square over the true overlap
-_SCANS, _LATER_ATTEMPTS = 6, 0.4
+_RIGHT_WITHIN = 4.0  # voxels, root mean square over the true overlap
+_SCANS, _STRANGERS = 5, 2
+_DEEPER = 0.4  # how many scenes go on to the next attempt, for each that stops at this one
+_SETTLED = 0.99
 
 
 def fit_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
@@ -50,24 +49,25 @@ def choice_loss(logits: Tensor, labels: Tensor) -> Tensor:
 def survey_examples(
     registrar: MaLCARegistrar, scans: list[PosedScan], strangers: list[PosedScan], rng: np.random.Generator
 ) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
-    """Evidence and labels for pairs of the ``scans``, and for some with ``strangers`` from another scene."""
-    count, displaced = min(len(scans), _SCANS), rng.random() < 0.5
-    scans = [_displaced(rng, scan) if displaced else scan for scan in (*scans[:count], *strangers[:2])]
+    """Evidence and labels of each attempt on pairs of the ``scans``, and on a few with ``strangers`` to them."""
+    count, displaced = min(len(scans), _SCANS), rng.random() < 0.4
+    scans = [_displaced(rng, scan) if displaced else scan for scan in (*scans[:count], strangers[0])]
     clouds = [registrar.prepare(scan.points) for scan in scans]
     size = shared_voxel_size([cloud.own_size for cloud in clouds[:count]])
-    own = rng.permutation(list(combinations(range(count), 2))).tolist()
-    foreign = [(i, j) for i in range(count) for j in range(count, len(scans)) if 0.5 < clouds[j].own_size / size < 2]
-    search = registrar.config.pose_search
-    # Most pairs are decided at the first attempt, which is also the cheapest.
-    rounds = [(search.attempts[0], own + foreign)]
-    if rng.random() < _LATER_ATTEMPTS:
-        rounds.append((search.attempts[rng.integers(1, len(search.attempts))], own[:8] + foreign[::2][:3]))
-    encoder = registrar.encoder()
-    for attempt, pairs in rounds:
-        for i, j in pairs:
-            matched = ScanPair(clouds[i], clouds[j], size, encoder).match(attempt.scale, attempt.viewpoints)
-            truth = torch.from_numpy(scans[i].transform_to(scans[j])) if j < count else None
-            yield _example(matched, attempt, search, truth)
+    foreign = [(i, count) for i in range(count) if 0.5 < clouds[count].own_size / size < 2][:_STRANGERS]
+    search, encoder = registrar.config.pose_search, registrar.encoder()
+    search = replace(search, attempts=tuple(replace(attempt, least_support=0) for attempt in search.attempts))
+    # Most pairs are decided at the first attempt, which is also the cheapest. Pairs share their scans' encodings.
+    depth = (
+        rng.choice(len(search.attempts), p=(shares := _DEEPER ** np.arange(len(search.attempts))) / shares.sum()) + 1
+    )
+    for i, j in [*combinations(range(count), 2), *foreign]:
+        truth = torch.from_numpy(scans[i].transform_to(scans[j])) if j < count else None
+        rounds = search_rounds(ScanPair(clouds[i], clouds[j], size, encoder), registrar.verifier, None, search)
+        for found in islice(rounds, depth):
+            yield _example(found, search, truth, size)
+            if found.candidates.chances[0] > _SETTLED:
+                break
 
 
 def _displaced(rng: np.random.Generator, scan: PosedScan) -> PosedScan:
@@ -78,17 +78,18 @@ def _displaced(rng: np.random.Generator, scan: PosedScan) -> PosedScan:
 
 
 def _example(
-    matched: MatchedPair, attempt: Attempt, search: SearchConfig, truth: Tensor | None
+    found: Round, search: SearchConfig, truth: Tensor | None, voxel_size: float
 ) -> tuple[dict[str, Tensor], Tensor]:
-    points = matched.source.level.points
-    poses = propose_finalists(matched, replace(attempt, least_support=0), points.new_empty(0, 4, 4), search)
-    poses = poses[distinct_poses(poses, matched.match_set.inliers(poses).sum(1), points, len(poses), search.same_pose)]
-    labels = torch.zeros(len(poses))
+    matched = found.candidates.matched
+    points, voxel = matched.source.level.points, voxel_size / matched.voxel_size
+    most = max(each.finalists for each in search.attempts)
+    rows = distinct_poses(found.finalists, found.evidence["inliers"], points, most, search.same_pose * voxel)
+    labels = torch.zeros(len(rows))
     if truth is not None:
-        true_places = transform(pose_to_working(truth, matched.source.frame, matched.target.frame), points)
+        true_places = transform(matched.to_working(truth), points)
         shared = matched.target.surface.tree.query(true_places, 1, 1.5)[1][:, 0] >= 0
-        errors = (transform(poses, points[shared]) - true_places[shared]).square().sum(-1).mean(1).sqrt()
-        labels = (errors < _RIGHT_WITHIN).float()
-    rows = torch.arange(max(each.finalists for each in search.attempts)) % len(poses)
-    evidence = {name: values[None, rows] for name, values in gather_evidence(matched, poses).items()}
-    return evidence, F.pad(labels[None], (0, len(rows) - len(poses)), value=-1)
+        errors = (transform(found.finalists[rows], points[shared]) - true_places[shared]).square().sum(-1).mean(1)
+        labels = (errors.sqrt() < _RIGHT_WITHIN * voxel).float()
+    padded = rows[torch.arange(most) % len(rows)]
+    evidence = {name: values[None, padded] for name, values in found.evidence.items()}
+    return evidence, F.pad(labels[None], (0, most - len(rows)), value=-1)

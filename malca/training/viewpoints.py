@@ -8,6 +8,7 @@ from tqdm import trange
 
 from malca.geometry.pyramid import Pyramid
 from malca.geometry.scale import voxel_size_for
+from malca.geometry.strays import without_strays
 from malca.nn.kpfcn import KPFCN
 from malca.scans.frame import normalize
 from malca.scans.viewpoint import ViewpointFinder, view_statistics
@@ -31,9 +32,9 @@ def fit_viewpoint_finder(
     statistics, labels = [], []
     for number in trange(surveys, unit="survey", desc="viewpoints", disable=None):
         for scan in draw_survey(sources, rng)[:4]:
-            cloud = torch.from_numpy(scan.points)
+            cloud = without_strays(torch.from_numpy(scan.points))
             viewpoint = None if scan.viewpoint is None else torch.from_numpy(scan.viewpoint)
-            cloud, frame = normalize(cloud, voxel_size_for(cloud, points) * rng.lognormal(0, 0.25))
+            cloud, frame = normalize(cloud, voxel_size_for(cloud, points) * rng.lognormal(0.15, 0.28))
             example = _example(
                 finder, backbone.build_pyramid(cloud), None if viewpoint is None else frame.to_working(viewpoint), rng
             )

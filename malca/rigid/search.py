@@ -15,6 +15,8 @@ from malca.rigid.rematching import pull_in
 from malca.scans.matched import MatchedPair, fuse_scales
 from malca.scans.pair import ScanPair
 
+_FUSION_BIAS = 2.75  # log odds: a stored verifier that was fitted on single scales believes fused ones too readily
+
 
 class Candidates(NamedTuple):
     """Distinct poses, the best first."""
@@ -58,7 +60,8 @@ def search_rounds(pair: ScanPair, verifier: Scorer, initial: Tensor | None, conf
         finalists = propose_finalists(fused, attempt, torch.cat([believed, leaders]), config)
         evidence = gather_evidence(fused, finalists)
         same = config.same_pose * pair.voxel_size / fused.voxel_size
-        found = _leading(fused, finalists, verifier(evidence), believed, same, config)
+        logits = verifier(evidence) - _FUSION_BIAS * (fused.scales > 1 and "scales" not in verifier.inputs)
+        found = _leading(fused, finalists, logits, believed, same, config)
         yield Round(finalists, evidence, found)
 
 

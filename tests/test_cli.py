@@ -9,6 +9,7 @@ from helpers import misplacement, move
 
 from malca import MaLCARegistrar, PointCloud, read_points, write_points
 from malca.cli import main
+from malca.io import CoordinateSystem, ReferenceFrame
 from malca.simulation import simulate_pair
 
 
@@ -94,3 +95,29 @@ def test_the_demo_fails_when_it_misses(tmp_path, capsys):
     untrained.save_pretrained(tmp_path)
     assert main(["demo", "--model", str(tmp_path)]) == 1
     assert "missed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [(RuntimeError("two\nlines"), 2), (MemoryError(), 2), (BaseException(), 2), (KeyboardInterrupt(), 130)],
+)
+def test_a_crash_is_one_line_and_never_exit_code_1(files, capsys, monkeypatch, fault, code):
+    def crash(*_, **__):
+        raise fault
+
+    monkeypatch.setattr(MaLCARegistrar, "register", crash)
+    assert main(["register", "a.ply", "b.laz"]) == code
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_a_wrong_option_is_one_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["register", "a.ply"])
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_the_output_takes_the_targets_coordinate_system(files, room):
+    for name, points, code in (("a.las", room[0], 32633), ("b.e57", room[1], 25832)):
+        write_points(name, PointCloud(points, frame=ReferenceFrame(CoordinateSystem(f"EPSG:{code}"))))
+    assert main(["register", "a.las", "b.e57", "-o", "out.las"]) == 0
+    assert read_points("out.las").frame.crs.epsg == 25832

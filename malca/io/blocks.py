@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 BLOCK_ROWS = 65536
+TEXT_ROWS = 8192  # Each cell of a block of text is a Python string.
 
 
-def row_blocks(*arrays: np.ndarray) -> Iterator[slice]:
+def row_blocks(*arrays: np.ndarray, size: int = BLOCK_ROWS) -> Iterator[slice]:
     """Slices that cover the arrays' rows. An array that maps a file gives back its pages after each."""
     count = len(arrays[0])
     mappings = [mapping for mapping in map(_mapping_of, arrays) if mapping is not None]
-    for start in range(0, count, BLOCK_ROWS):
-        yield slice(start, min(start + BLOCK_ROWS, count))
+    for start in range(0, count, size):
+        yield slice(start, min(start + size, count))
         for mapping in mappings:
             mapping.madvise(mmap.MADV_DONTNEED)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,12 +25,22 @@ from malca.io.columns import (
     renamed_columns,
     report_rounded,
 )
-from malca.io.e57_nodes import declaration, dtype_of, import_extra, node_of, range_of, staging_for, value_of
+from malca.io.e57_nodes import (
+    declaration,
+    dtype_of,
+    fill_blobs,
+    import_extra,
+    node_of,
+    pose_from,
+    range_of,
+    staging_for,
+    value_of,
+    with_pose,
+)
 from malca.io.errors import check_holds, decoding
 from malca.io.frames import CoordinateSystem, ReferenceFrame
-from malca.io.motion import pose_of
+from malca.io.motion import Motion, move_pose
 from malca.io.precision import coordinate_dtype
-from malca.io.quaternions import quaternion_from_rotation, rotation_from_quaternion
 from malca.io.stations import Station, merged, placed, split
 
 _E57_NAMES = {
@@ -47,6 +57,13 @@ _OUTDATED = ("pose", "cartesianBounds", "sphericalBounds", "pointGroupingSchemes
 _RANGES = "ranges"  # In a description: the limits that the prototype gave each field.
 
 
+class _Photographs(NamedTuple):
+    each: list[dict[str, Any]]
+
+    def moved(self, motion: Motion, _cloud: PointCloud) -> "_Photographs":
+        return _Photographs([with_pose(each, move_pose(motion, pose_from(each))) for each in self.each])
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     pye57 = import_extra()
@@ -57,7 +74,12 @@ def _opened(path: Path) -> Iterator[Any]:
 def read(path: Path) -> PointCloud:
     with _opened(path) as file:
         scans = [_read_scan(file, index, path) for index in range(file.scan_count)]
-    return merged(scans)
+        photographs = value_of(file.root["images2D"]) if file.root.isDefined("images2D") else []
+    cloud = merged(scans)
+    if photographs:
+        cloud.metadata["e57_photographs"] = _Photographs(photographs)
+        cloud.metadata["extras"]["e57_photographs"] = "the E57 file's photographs"
+    return cloud
 
 
 def count_scans(path: Path) -> int:
@@ -78,15 +100,11 @@ def _read_scan(file: Any, index: int, path: Path) -> PointCloud:
     cloud = _cloud_of(_read_columns(file, header, {name: dtype_of(node) for name, node in nodes.items()}))
 
     description = value_of(header.node)
-    stated = description.get("pose", {})
-    rotation = rotation_from_quaternion([stated.get("rotation", {}).get(part, 0) for part in "wxyz"])
-    pose = pose_of(rotation, np.array([stated.get("translation", {}).get(axis, 0) for axis in "xyz"]))
+    pose = pose_from(description)
     description = {name: value for name, value in description.items() if name not in _OUTDATED}
     description[_RANGES] = {_OUR_NAMES[name]: range_of(node) for name, node in nodes.items() if name in _OUR_NAMES}
 
     extras = cloud.metadata["extras"] = {}
-    if file.root.isDefined("images2D") and len(file.root["images2D"]) > 0:
-        extras["e57_images"] = "the E57 file's photographs"
     if described := [
         name for name in description if name not in ("guid", _RANGES) and not name.endswith(("Limits", "Bounds"))
     ]:
@@ -152,6 +170,9 @@ def write(path: Path, cloud: PointCloud, lost: list[str]) -> None:
     with File(str(path), "w") as file:
         for scan, station in split(cloud):
             _write_scan(file, scan, station, lost)
+        for index, photograph in enumerate(cloud.metadata.get("e57_photographs", _Photographs([])).each):
+            file.root["images2D"].append(node_of(file.image_file, photograph))
+            fill_blobs(file.root["images2D"][index], photograph)
 
 
 def _new_guid() -> str:
@@ -179,11 +200,7 @@ def _write_scan(file: Any, scan: PointCloud, station: Station, lost: list[str]) 
         for name in set(columns) - {*COORDINATES, *NORMALS}
         if _lie_within(columns[name], stated.get(name))
     }
-    description["guid"] = _new_guid()
-    description["pose"] = {
-        "rotation": dict(zip("wxyz", quaternion_from_rotation(pose[:3, :3]), strict=True)),
-        "translation": dict(zip("xyz", pose[:3, 3].tolist(), strict=True)),
-    }
+    description = with_pose({"guid": _new_guid()} | description, pose)  # Photographs name their scan by its guid.
     names = {name: _E57_NAMES.get(name, f"malca:{'_' * name[0].isdigit()}{name}") for name in columns}
     prototype = {names[name]: declaration(image, dtype, ranges.get(name)) for name, dtype in dtypes.items()}
     state = "cartesianInvalidState"  # Optional, but pye57 reads no scan without it.

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from malca.io.extras import require
+from malca.io.motion import pose_of
+from malca.io.quaternions import quaternion_from_rotation, rotation_from_quaternion
 
 
 def import_extra() -> ModuleType:
@@ -13,7 +15,7 @@ def import_extra() -> ModuleType:
 
 
 def value_of(node: Any) -> Any:
-    """A dict, list, string or number; None for binary data. Other programs' extensions are left out."""
+    """A dict, list, string, number or bytes; None for points. Other programs' extensions are left out."""
     libe57 = import_extra().libe57
     if isinstance(node, libe57.StructureNode):
         names = [node.get(index).elementName() for index in range(node.childCount())]
@@ -21,6 +23,8 @@ def value_of(node: Any) -> Any:
         return {name: value for name, value in values.items() if value is not None}
     if isinstance(node, libe57.VectorNode):
         return [value_of(node[index]) for index in range(node.childCount())]
+    if isinstance(node, libe57.BlobNode):
+        return bytes(node.read_buffer())
     if isinstance(node, libe57.ScaledIntegerNode):
         return node.scaledValue()
     return node.value() if isinstance(node, libe57.IntegerNode | libe57.FloatNode | libe57.StringNode) else None
@@ -38,8 +42,32 @@ def node_of(image: Any, value: Any) -> Any:
         for child in value:
             node.append(node_of(image, child))
         return node
+    if isinstance(value, bytes):  # Empty until `fill_blobs`.
+        return libe57.BlobNode(image, len(value))
     kinds = {str: libe57.StringNode, int: libe57.IntegerNode, float: libe57.FloatNode}
     return kinds[type(value)](image, value) if type(value) in kinds else value
+
+
+def fill_blobs(node: Any, value: Any) -> None:
+    """Write the bytes in `value`, which is possible only once its node is part of the file."""
+    if isinstance(value, bytes):
+        node.write(np.frombuffer(bytearray(value), np.uint8), 0, len(value))
+    elif isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            fill_blobs(node[key], child)
+
+
+def pose_from(description: dict[str, Any]) -> np.ndarray:
+    stated = description.get("pose", {})
+    rotation = rotation_from_quaternion([stated.get("rotation", {}).get(part, 0) for part in "wxyz"])
+    return pose_of(rotation, np.array([stated.get("translation", {}).get(axis, 0) for axis in "xyz"]))
+
+
+def with_pose(description: dict[str, Any], pose: np.ndarray) -> dict[str, Any]:
+    rotation = dict(zip("wxyz", quaternion_from_rotation(pose[:3, :3]), strict=True))
+    return description | {
+        "pose": {"rotation": rotation, "translation": dict(zip("xyz", pose[:3, 3].tolist(), strict=True))}
+    }
 
 
 def dtype_of(node: Any) -> np.dtype:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from malca.io.blocks import BLOCK_ROWS, row_blocks
+from malca.io.blocks import TEXT_ROWS, row_blocks
 from malca.io.cloud import PointCloud
 from malca.io.columns import COLOURS
 from malca.io.frames import names_a_system
@@ -54,7 +54,7 @@ def read(path: Path) -> PointCloud:
     counts = dict.fromkeys(_LISTS, 0)
     with path.open("rb") as file:
         for keyword, group in groupby(_logical_lines(file), lambda line: b"".join(line.split(None, 1)[:1])):
-            while lines := list(islice(group, BLOCK_ROWS)):
+            while lines := list(islice(group, TEXT_ROWS)):
                 text = b"".join(lines)
                 if keyword == b"f":
                     corners = [line.partition(b"#")[0].split()[1:] for line in lines]
@@ -186,14 +186,14 @@ def _write_new(file: BinaryIO, cloud: PointCloud, lost: list[str]) -> None:
     report_unstored(cloud, [*colour_names(cloud.fields)[: 3 + is_opaque], *names], lost)
     if appearance.colours is not None:
         lost.append("the colours of the faces")
-    for rows in row_blocks(cloud.points):
+    for rows in row_blocks(cloud.points, size=TEXT_ROWS):
         file.write(_lines("v", cloud.points[rows], *([] if colours is None else [colours[rows, :3] / np.float32(255)])))
     for keyword, values in (("vt", uvs), ("vn", cloud.normals)):
         if values is not None:
-            file.writelines(_lines(keyword, values[rows]) for rows in row_blocks(values))
+            file.writelines(_lines(keyword, values[rows]) for rows in row_blocks(values, size=TEXT_ROWS))
     if cloud.faces is not None:
         corner = ("{0}/" + "{1}" * (uvs is not None) + "/" + "{0}" * (cloud.normals is not None)).rstrip("/")
-        for rows in row_blocks(cloud.faces):
+        for rows in row_blocks(cloud.faces, size=TEXT_ROWS):
             vertices = (cloud.faces[rows].ravel() + 1).tolist()
             places = vertices if appearance.uvs is None else range(3 * rows.start + 1, 3 * rows.stop + 1)
             words = map(corner.format, vertices, places)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from malca.io.blocks import BLOCK_ROWS
+from malca.io.blocks import TEXT_ROWS
 from malca.io.cloud import COORDINATES, NORMALS, PointCloud
 from malca.io.columns import COLOURS, Columns, cast_exactly, cloud_from_columns, columns_from_records
 from malca.io.errors import check_holds
@@ -75,7 +75,7 @@ def _narrowed_colours(columns: Columns) -> Columns:
 
 def _with_faces(cloud: PointCloud, lines: Iterator[bytes], count: int) -> PointCloud:
     packed, lengths, corners, colours, done = [], [], [], [], 0
-    while block := list(islice(lines, min(BLOCK_ROWS, count - done))):
+    while block := list(islice(lines, min(TEXT_ROWS, count - done))):
         rows = [line.split() for line in block]
         sizes = [int(row[0]) for row in rows]
         if any(not 0 <= size < len(row) for size, row in zip(sizes, rows, strict=True)):

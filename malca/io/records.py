@@ -7,7 +7,7 @@ from typing import IO, BinaryIO
 
 import numpy as np
 
-from malca.io.blocks import BLOCK_ROWS, row_blocks
+from malca.io.blocks import TEXT_ROWS, row_blocks
 from malca.io.columns import Columns, cast_exactly
 from malca.io.errors import check_holds
 
@@ -18,7 +18,7 @@ def parse_records(lines: Iterator[bytes], dtype: np.dtype, count: int) -> np.nda
     # Through float64, because writers put `255.0` in integer columns.
     wide = np.dtype([(name, dtype[name] if dtype[name].itemsize == 8 else "f8") for name in names])
     records, done = np.empty(0, dtype), 0
-    while block := list(islice(lines, min(BLOCK_ROWS, count - done))):
+    while block := list(islice(lines, min(TEXT_ROWS, count - done))):
         try:
             parsed = np.loadtxt(block, wide, comments=None, ndmin=1)
         except ValueError as error:
@@ -65,7 +65,7 @@ def format_cells(values: np.ndarray) -> list[str]:
 
 
 def format_rows(columns: Columns, delimiter: str = " ") -> Iterator[str]:
-    for rows in row_blocks(*columns.values()):
+    for rows in row_blocks(*columns.values(), size=TEXT_ROWS):
         yield join_cells([format_cells(values[rows]) for values in columns.values()], delimiter)
 
 

@@ -43,6 +43,8 @@ def read(path: Path) -> PointCloud:
         layout, lines = read_layout(file)
         values, spellings = read_rows(lines, layout, _coordinate_positions(layout))
     values |= {at: spelling.take_values(as_labels=not spelling.is_numeric) for at, spelling in spellings.items()}
+    if layout.names is None:
+        _check_no_measurement_is_spoilt(values, layout)
     # Doubled and trailing separators make columns that have neither a name nor a value.
     titles = layout.names or [""] * len(values)
     positions = [
@@ -80,6 +82,16 @@ def _coordinate_positions(layout: Layout) -> list[int]:
         if not (is_number(cell) or is_missing(cell)):
             raise ValueError(f"line {layout.first_line_number}: {cell!r} is not a coordinate{advice}")
     return positions
+
+
+def _check_no_measurement_is_spoilt(columns: dict[int, np.ndarray], layout: Layout) -> None:
+    """Taken for labels, unnamed normals with one damaged cell would not turn."""
+    for at, cells in columns.items():
+        if cells.dtype.kind == "U" and is_number(layout.first_row[at]) and "." in layout.first_row[at]:
+            spoilt = next((str(cell) for cell in cells if not (is_number(cell) or is_missing(cell))), "")
+            raise ValueError(
+                f"column {at + 1} mixes numbers with {spoilt[:40]!r}; if they are labels, name it in a header line"
+            )
 
 
 def _named(values: list[np.ndarray], titles: list[str], layout: Layout, suffix: str) -> Columns:

@@ -70,9 +70,12 @@ class Spelling:
         start = 0
         for run in self.runs:
             block = values[start : (start := start + run.length)]
+            if run.spelling == "%d" and not np.isfinite(block).all():
+                yield None
+                continue
             cells = self._cells(run, block)
             parsed = numbers_of(cells, "\n".join(cells))
-            is_same = parsed is not None and np.array_equal(parsed.astype(block.dtype), block, equal_nan=True)
+            is_same = parsed is not None and np.array_equal(parsed, block, equal_nan=True)
             yield cells if is_same else None
 
     def _cells(self, run: Run, values: np.ndarray | None) -> list[str]:
@@ -107,7 +110,7 @@ def _format_of(values: np.ndarray, first_cell: str) -> str:
     match = _DECIMALS.fullmatch(first_cell) if values.dtype.kind == "f" else None
     if match and (match[2] or len(match[1]) < 13 or str(values[0]) != first_cell):
         return f"%.{len(match[1])}{'e' if match[2] else 'f'}"
-    return "%s"
+    return "%s" if values.dtype.kind == "f" else "%d"
 
 
 def _spelled(values: np.ndarray, form: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from malca.io.columns import find_coordinates
 
 _SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 _COMMENT = re.compile(rf"\s*(?!{_SPREADSHEET_ERROR})(#|//|%)")
-_MISSING = re.compile(rf"|na|n/a|null|none|{_SPREADSHEET_ERROR}", re.IGNORECASE)
+_MISSING = re.compile(rf"|na|n/a|null|none|{_SPREADSHEET_ERROR}|-?nan\(\w*\)|-?1\.#[A-Z]+0*", re.IGNORECASE)
 _DELIMITERS = (";", "\t", "|", None, ",")  # None is any white space. Of equally good ones, the first wins.
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d+|\.)?|\.\d+)([eE][-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _UNIT = re.compile(r" ?(\([^()]*\)|\[[^\[\]]*\])")

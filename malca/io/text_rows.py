@@ -1,17 +1,16 @@
 """Parsing the rows of a text file whose layout is known."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
+from malca.io.blocks import TEXT_ROWS
 from malca.io.errors import check_holds
 from malca.io.text_cells import Spelling
 from malca.io.text_layout import Layout, is_comment, is_missing, is_number, point_count, split
-
-BLOCK_ROWS = 16384  # Each cell of a block is a Python string.
 
 
 def read_rows(
@@ -22,7 +21,7 @@ def read_rows(
     lines, number, count = chain([layout.first_line], lines), layout.first_line_number, 0
     numbers = {index: np.empty(0) for index in coordinates}
     others = {index: Spelling() for index in range(len(layout.first_row)) if index not in numbers}
-    while block := list(islice(lines, BLOCK_ROWS)):
+    while block := list(islice(lines, TEXT_ROWS)):
         columns = parser.parse_block(block, number)
         number += len(block)
         for index, column in enumerate(columns):
@@ -50,7 +49,7 @@ class _Parser:
         self.promised_points = layout.promised_points
         self.decimal_marks: set[str] = set()
 
-    def parse_block(self, lines: list[str], first_number: int) -> list[Sequence[Any]]:
+    def parse_block(self, lines: list[str], first_number: int) -> list[Any]:
         # NumPy is ten times faster on a block of nothing but points; any other is read, or blamed, line by line.
         text = "".join(lines)
         marks = self.decimal_marks | {mark for mark in ".," if mark != self.layout.delimiter and mark in text}

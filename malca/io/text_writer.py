@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from malca.io.blocks import row_blocks
+from malca.io.blocks import TEXT_ROWS, row_blocks
 from malca.io.cloud import COORDINATES, NORMALS, PointCloud
 from malca.io.columns import (
     COLOURS,
@@ -43,7 +43,7 @@ def write(path: Path, cloud: PointCloud, lost: list[str]) -> None:
         order = list(columns)
 
     spellings = source.spellings if source and source.count == len(cloud) else {}
-    blocks = source.blocks() if source and spellings else row_blocks(*columns.values())
+    blocks = source.blocks() if source and spellings else row_blocks(*columns.values(), size=TEXT_ROWS)
     spelled = {name: each.cells(columns[name]) for name, each in spellings.items() if name in columns.keys() - labels}
     dtype = coordinate_dtype(cloud)
 

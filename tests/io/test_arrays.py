@@ -131,3 +131,33 @@ def test_mutated_pth_gives_an_error_or_a_cloud_of_no_more_points(saved, torch_sa
         except PointFileError:
             continue
         assert 0 < len(cloud) <= 4
+
+
+def test_two_columns_lie_at_z_0(tmp_path):
+    np.save(tmp_path / "a.npy", MATRIX[:, :2])
+    assert_array_equal(read_points(tmp_path / "a.npy"), np.c_[MATRIX[:, :2], np.zeros(20)])
+
+
+def test_a_structured_npy_stays_structured(tmp_path, quarter_turn):
+    np.save(path := tmp_path / "a.npy", np.array([(2**60 + 1, 1, 2, 3)], [("t", "i8"), *((n, "f8") for n in "XYZ")]))
+    write_points(path, read_points(path).transformed(quarter_turn))
+    assert (np.load(path).dtype.names, np.load(path).tolist()) == (("t", "X", "Y", "Z"), [(2**60 + 1, 8, 21, 33)])
+
+
+def test_npz_keeps_its_names_and_other_arrays(tmp_path, quarter_turn):
+    arrays = {
+        "scan": [[1.0, 2, 3]] * 2,
+        "normals": [[1.0, 0, 0]] * 2,
+        "rgb": [[1, 2, 3]] * 2,
+        "label": ["a", "b"],
+        "k": np.eye(3),
+    }
+    np.savez_compressed(path := tmp_path / "a.npz", **arrays)
+    write_points(path, read_points(path).transformed(quarter_turn))
+    np.testing.assert_equal(dict(np.load(path)), arrays | {"scan": [[8, 21, 33]] * 2, "normals": [[0, 1, 0]] * 2})
+
+
+def test_npz_with_two_clouds_is_refused_by_their_names(tmp_path):
+    np.savez(tmp_path / "a.npz", source=MATRIX, target=MATRIX)
+    with pytest.raises(PointFileError, match=r"source \(20, 5\), target"):
+        read_points(tmp_path / "a.npz")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from malca.io import load_pickle, read_points, read_transform
+from malca.io import load_pickle, read_points, read_transform, write_points
 
 
 @pytest.mark.parametrize(("name", "width"), [("lidar_source.ply", 4), ("lidar_target.ply", 4), ("kitti_1380.pcd", 3)])
@@ -41,3 +41,23 @@ def test_fragment(samples):
 @pytest.mark.parametrize("name", ["predator_3DMatch.pkl", "geotransformer_3DMatch.pkl"])
 def test_pair_lists(samples, name):
     np.testing.assert_equal(load_pickle(samples / name), pickle.loads((samples / name).read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("bunny.pcd", 397),
+        ("no-color.ptx", 15),
+        ("1.0_1.las", 1),
+        ("simple1_3.las", 999),
+        ("bunnyInt32.e57", 30571),
+        ("epsg_4326.las", 5380),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_older_and_rarer_files_are_written_back_whole(samples, tmp_path, name, count):
+    cloud = read_points(samples / "more" / name)
+    write_points(tmp_path / name, cloud)
+    back = read_points(tmp_path / name)
+    assert len(back) == count
+    np.testing.assert_equal((back.points, back.fields, back.frame), (cloud.points, cloud.fields, cloud.frame))

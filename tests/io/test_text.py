@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from malca.io import PointFileError, read_points, write_points
+from malca.io import PointCloud, PointFileError, read_points, write_points
 
 POINTS = [[1.5, -2.25, 3.0], [500000.125, 5.0, 0.006]]
 
@@ -40,6 +40,7 @@ def test_as_people_save_it(saved, text):
         ("1 2 3\n4 5", "line 2 has 2 values"),
         ("1 2 3\n4 5 6 7\n", "line 2 has 4 values"),
         ("1 2 3\n4 five 6\n", "line 2: 'five'"),
+        ("1 2 3 0.6 0 0.8\n4 5 6 0.6x 0 0.8\n", "column 4 mixes numbers with '0.6x'"),
         ("1 2x 3\n4 5 6\n", "line 1 is neither"),
         ("3\n1 2 3\n4 5 6\n", "promises 3 points"),
         ("1\n1 2 3\n4 5 6\n", "says 1 points"),
@@ -93,7 +94,7 @@ def test_numpy_reads_what_is_written(tmp_path, survey):
 
 
 def test_line_numbers_and_decimal_marks_carry_across_blocks(saved, monkeypatch):
-    monkeypatch.setattr("malca.io.text_rows.BLOCK_ROWS", 2)
+    monkeypatch.setattr("malca.io.text_rows.TEXT_ROWS", 2)
     with pytest.raises(PointFileError, match="line 6: '1,234' is ambiguous"):
         read_points(saved("a.txt", "x;y;z\n" + "1.5;2;3\n" * 4 + "1,234;2;3\n"))
 
@@ -109,3 +110,77 @@ def test_a_changed_byte_gives_an_error_or_spoils_at_most_its_own_row(saved):
                 continue
             assert len(cloud) == 3
             assert sum(row != right for row, right in zip(cloud.points.tolist(), rows, strict=True)) <= 1
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1700000000123456789", "1700000000123456790", "18000000001234567891"],
+        ["1700000000123456789", "", "1700000000123456791"],
+        ["1700000000123456789", "1700000000123456791", "NA"],
+        ["1700000000.123456789", "1700000000.123456790", "1700000001.000000001"],
+        ["123456789012345678901234567", "1", "2"],
+        ["100123", "100124", "000125"],
+        ["1.50", "2.00", "3"],
+        ["1e5", "+5", "1E-3"],
+        ["-0", "1_000", "0x1F"],
+        ["12", "13", "12A"],
+        ["", "", "wall"],
+        ['"a, b"', "Tür", "2024-01-02 10:00"],
+    ],
+)
+@pytest.mark.parametrize("block_rows", [2, 100])
+def test_what_does_not_move_comes_out_as_it_went_in(saved, monkeypatch, quarter_turn, cells, block_rows):
+    monkeypatch.setattr("malca.io.text_rows.TEXT_ROWS", block_rows)
+    text = "Site 4\nTag (id),X (m),note,Y (m),Z (m)\n" + "".join(f"{cell},{{0}},{cell},{{1}},{{2}}\n" for cell in cells)
+    path = saved("a.csv", text.format(1, 2, 3))
+    write_points(path, read_points(path).transformed(quarter_turn))
+    assert path.read_text() == text.format(8.0, 21.0, 33.0)
+    write_points(path.with_suffix(".txt"), read_points(path))
+    assert path.with_suffix(".txt").read_text().splitlines()[-1].endswith((cells[-1], f'"{cells[-1]}"'))
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("a.csv", "x;y;z;i\n1,5;2;3;0,50\n", "x;y;z;i\n8,0;21,5;33,0;0,50\n"),
+        ("a.xyz", "# EPSG:32633\n# north wall\n1.5\t2\t3\t007\n", "# north wall\n8.0\t21.5\t33.0\t007\n"),
+        ("a.pts", "1\n1 2 3 -5 1 2 3\n1\n1 2 3 -6 4 5 6\n", "2\n8.0 21.0 33.0 -5 1 2 3\n8.0 21.0 33.0 -6 4 5 6\n"),
+        ("a.csv", "x,y\n1,2\n", "x,y,z\n8.0,21.0,30.0\n"),
+        ("a.txt", "1.5 2\n", "8.0 21.5 30.0\n"),
+        ("a.xyzrgb", "1 2 3 1 0 0\n", "8.0 21.0 33.0 1 0 0\n"),
+        ("a.xyzn", "1 2 3 5 0 0\n", "8.0 21.0 33.0 0 5 0\n"),
+        ("a.csv", "x,y,z,Tür\n1,2,3,ä\n", "x,y,z,Tür\n8.0,21.0,33.0,ä\n"),
+    ],
+)
+def test_the_layout_is_kept(saved, quarter_turn, name, before, after):
+    path = saved(name, before.encode("cp1252"))
+    write_points(path, read_points(path).transformed(quarter_turn))
+    assert path.read_text("cp1252") == after
+
+
+def test_stamps_are_integers_and_codes_are_labels(saved, tmp_path):
+    cloud = read_points(saved("a.csv", "x,y,z,t,id,w\n1,2,3,1700000000123456789,000123,0.50\n"))
+    assert (cloud.fields["t"].tolist(), cloud.fields["id"].tolist()) == ([1700000000123456789], ["000123"])
+    cloud.fields["w"][0] = 0.125
+    write_points(tmp_path / "b.csv", cloud)
+    assert (tmp_path / "b.csv").read_text().endswith(",000123,0.125\n")
+    with pytest.warns(UserWarning, match="leading zeros of 'id'"):
+        write_points(tmp_path / "b.pcd", cloud)
+    assert read_points(tmp_path / "b.pcd").fields["t"].tolist() == [1700000000123456789]
+
+
+@pytest.mark.parametrize("suffix", [".xyz", ".xyzn", ".xyzrgb", ".pts", ".ply"])
+@pytest.mark.filterwarnings("ignore::malca.io.DataLossWarning")
+def test_open3d_reads_what_is_written(tmp_path, survey, suffix):
+    o3d = pytest.importorskip("open3d")
+    fields = {name: survey.fields[name] for name in ("intensity", "red", "green", "blue")}
+    write_points(
+        tmp_path / f"a{suffix}", PointCloud(survey.points, None if suffix == ".pts" else survey.normals, fields=fields)
+    )
+    loaded = o3d.io.read_point_cloud(str(tmp_path / f"a{suffix}"))
+    assert_array_equal(loaded.points, survey.points)
+    if suffix in (".xyzn", ".ply"):
+        assert_array_equal(loaded.normals, survey.normals)
+    if suffix in (".xyzrgb", ".pts", ".ply"):
+        np.testing.assert_allclose(np.asarray(loaded.colors)[:, 0] * 255, fields["red"], atol=1e-4)

@@ -1,12 +1,14 @@
 """STL. trimesh parses the text form; the binary one is an array of records, which may carry a colour each."""
 
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from malca.io.blocks import row_blocks
+from malca.io.blocks import BLOCK_ROWS, blocks_of, row_blocks
 from malca.io.cloud import PointCloud
 from malca.io.errors import check_holds, decoding
 from malca.io.extras import require
@@ -36,12 +38,16 @@ def read(path: Path) -> PointCloud:
         if says_solid and count >> 24 and b"\0" not in header and bytes_left(file) != count * _RECORD.itemsize:
             return _read_text(path)
         check_holds(max(count, 1), bytes_left(file) // _RECORD.itemsize, "triangles")
-        corners, attributes = np.empty((count, 3, 3), np.float32), np.empty(count, np.uint16)
-        for rows in row_blocks(corners):
-            records = np.frombuffer(file.read((rows.stop - rows.start) * _RECORD.itemsize), _RECORD)
-            corners[rows], attributes[rows] = records["corners"], records["attribute"]
+        attributes = np.empty(count, np.uint16)
+
+        def corner_blocks() -> Iterator[np.ndarray]:
+            for rows in row_blocks(attributes, size=BLOCK_ROWS // 3):
+                records = np.frombuffer(file.read((rows.stop - rows.start) * _RECORD.itemsize), _RECORD)
+                attributes[rows] = records["attribute"]
+                yield records["corners"].reshape(-1, 3)
+
+        cloud = _welded(corner_blocks(), 3 * count, np.dtype(np.float32))
         check_nothing_follows(file)
-    cloud = _welded(corners.reshape(-1, 3))
     cloud.metadata.update(stl=_Source(header, attributes), appearance=Appearance(_colours(header, attributes)))
     return cloud
 
@@ -56,17 +62,18 @@ def _read_text(path: Path) -> PointCloud:
         with decoding("STL"):
             loaded = trimesh.exchange.stl.load_stl_ascii(file)
     solids = loaded["geometry"].values() if "geometry" in loaded else [loaded]
-    return _welded(np.concatenate([np.empty((0, 3)), *(solid["vertices"] for solid in solids)]))
+    corners = [np.asarray(solid["vertices"], np.float64) for solid in solids]
+    return _welded(chain.from_iterable(map(blocks_of, corners)), sum(map(len, corners)), np.dtype(np.float64))
 
 
-def _welded(corners: np.ndarray) -> PointCloud:
-    """The mesh in which equal corners (3 T, 3) are one vertex, through a hash table filled a block at a time."""
-    corners += 0  # Minus zero becomes zero.
-    bits, faces = corners.view(f"u{corners.itemsize}"), np.empty(len(corners), np.int32)
-    table, count = np.full(len(corners) * 9 // 8 + 1, -1, np.int32), 0  # The vertices gather at the start of `corners`.
-    for rows in row_blocks(corners):
-        block, pending = bits[rows].copy(), np.arange(rows.stop - rows.start)
-        hashes = ((block ^ (block >> 4 * corners.itemsize)) * _MIXERS).sum(axis=1)
+def _welded(blocks: Iterator[np.ndarray], corner_count: int, dtype: np.dtype) -> PointCloud:
+    """The mesh in which equal corners are one vertex. Unlike sorting, a hash table does not need them all at once."""
+    bits = np.empty((corner_count, 3), f"u{dtype.itemsize}")  # Of the vertices; rows never written take no memory.
+    faces, table = np.empty(corner_count, np.int32), np.full(corner_count * 9 // 8 + 1, -1, np.int32)
+    count = done = 0
+    for corners in blocks:
+        block, pending = (corners + 0).view(bits.dtype), np.arange(len(corners))  # Minus zero becomes zero.
+        hashes = ((block ^ (block >> 4 * dtype.itemsize)) * _MIXERS).sum(axis=1)
         slots = ((hashes >> 20) % len(table)).astype(np.int64)
         while len(pending):
             is_free = table[slots] < 0
@@ -75,11 +82,12 @@ def _welded(corners: np.ndarray) -> PointCloud:
             table[claimed[order]] = count + np.arange(len(claimed))
             bits[count : count + len(claimed)] = block[pending[is_free][firsts[order]]]
             count += len(claimed)
-            faces[rows.start + pending] = table[slots]
+            faces[done + pending] = table[slots]
             differs = (bits[table[slots]] != block[pending]).any(axis=1)
             pending, slots = pending[differs], (slots[differs] + 1) % len(table)
+        done += len(block)
     del table
-    return PointCloud(corners[:count].copy(), faces=faces.reshape(-1, 3))
+    return PointCloud(bits[:count].view(dtype).copy(), faces=faces.reshape(-1, 3))
 
 
 def _colours(header: bytes, attributes: np.ndarray) -> np.ndarray | None:

@@ -61,6 +61,7 @@ def read(path: Path) -> PointCloud:
     if all(name in cloud.fields and are_bytes(cloud.fields[name]) for name in COLOURS):
         is_unit = path.suffix.lower() == ".xyzrgb" and all(cloud.fields[name].max() <= 1 for name in COLOURS)
         cloud.fields.update({name: cloud.fields[name].astype(np.float64 if is_unit else np.uint8) for name in COLOURS})
+    cloud.fields.update({name: v.astype(np.int64) for name, v in cloud.fields.items() if v.dtype == np.int16})
     numeric = {names[at]: each for at, each in spellings.items() if at in names and each.is_numeric}
     for name in [name for name, each in numeric.items() if each.is_code and name not in _MEASUREMENTS]:
         cloud.fields[name] = numeric.pop(name).as_labels(cloud.fields[name])

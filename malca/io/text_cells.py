@@ -55,7 +55,9 @@ class Spelling:
             values = np.concatenate([np.array(self._cells(run, run.values), str) for run in self.runs])
         else:
             kinds = {part.dtype.kind for part in parts}
-            dtype = np.float64 if "f" in kinds else np.uint64 if "u" in kinds else np.int64
+            dtype = (
+                np.float64 if "f" in kinds else np.uint64 if "u" in kinds else np.result_type(*{p.dtype for p in parts})
+            )
             values = np.concatenate(parts, dtype=dtype, casting="unsafe")
             if len(kinds) > 1:  # Whole numbers become floats, which may not spell them.
                 self.runs = [self._packed(run) for run in self.runs]
@@ -118,7 +120,7 @@ def _spelled(values: np.ndarray, form: str) -> Iterator[str]:
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
-    """Small whole numbers, such as colours, in little memory until the column is complete."""
+    """Small whole numbers, such as colours, in little memory until the cloud is complete."""
     return (
         values.astype(np.int16)
         if values.dtype == np.int64 and -(2**15) <= values.min() <= values.max() < 2**15

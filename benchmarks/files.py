@@ -2,8 +2,9 @@
 
     python benchmarks/files.py [--points 10000000] [--plain] [SUFFIX ...]
 
-Each format gets a new process, which reads a file, and writes the cloud again after a move. Both figures include the
-cloud. It has float64 points, colours and intensities, or with --plain only float32 points. Mesh formats get a height
+Each format gets a new process, which writes a new cloud, reads it, and writes it again after a move; "write" is the
+worse of the two. The figures include the cloud.
+It has float64 points, colours and intensities, or with --plain only float32 points. Mesh formats get a height
 field of that many vertices. "parts" writes a PLY from twenty clouds. Linux only.
 """
 
@@ -78,14 +79,17 @@ def measure(name: str, count: int, is_plain: bool) -> dict[str, float]:
         path, columns, clouds = Path(folder, f"a.{name}"), 3 if is_plain else 7, []
         save(path, make_cloud(100, is_plain, name in MESHES))
         read_points(path, columns=columns)  # Imports are not the reader's memory.
-        save(path, make_cloud(count, is_plain, name in MESHES))
+        new = [make_cloud(count, is_plain, name in MESHES)]
+        if name == "pt":
+            save(path, new.pop())
+        first_write = 1 + added(lambda: save(path, new[0]))[0] / megabytes_of(new.pop()) if new else 0
         peak, seconds = added(lambda: clouds.append(read_points(path, columns=columns)))
         size = megabytes_of(clouds[0])
         figures = {"cloud MB": round(size), "read": round(peak / size, 2), "read s": seconds}
         if name != "pt":
             moved = clouds.pop().transformed(TURN)
             peak, seconds = added(lambda: write_points(path, moved))
-            figures |= {"write": round(1 + peak / megabytes_of(moved), 2), "write s": seconds}
+            figures |= {"write": round(max(first_write, 1 + peak / megabytes_of(moved)), 2), "write s": seconds}
     return figures
 
 

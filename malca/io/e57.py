@@ -168,7 +168,7 @@ def write(path: Path, cloud: PointCloud, lost: list[str]) -> None:
                 self.root.set(name, node_of(self.image_file, value))
 
     with File(str(path), "w") as file:
-        for scan, station in split(cloud):
+        for scan, station in split(cloud, needs_exact_rotations=True):
             _write_scan(file, scan, station, lost)
         for index, photograph in enumerate(cloud.metadata.get("e57_photographs", _Photographs([])).each):
             file.root["images2D"].append(node_of(file.image_file, photograph))

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any
 
 from malca.io import e57, glb, headerless, las, npy, obj, off, pcd, ply, pth, ptx, stl, text, text_writer
 from malca.io.atomic import atomic_write, check_destination
 from malca.io.cloud import PointCloud
 from malca.io.errors import DataLossWarning, StrPath, encoding, naming_file
+from malca.io.foreign import as_cloud
 from malca.io.magic import check_content
 
 
@@ -98,15 +97,15 @@ def read_scan(path: StrPath, index: int, *, columns: int | None = None) -> Point
     return read_points(path, columns=columns)
 
 
-def write_points(path: StrPath, cloud: PointCloud | ArrayLike) -> None:
-    """Write a cloud or an (N, 3) array atomically, in the format that the extension names.
+def write_points(path: StrPath, cloud: Any) -> None:
+    """Write a cloud, an (N, 3) array, or a trimesh or Open3D object atomically, in the extension's format.
 
     Warns with a `DataLossWarning` that lists anything the format cannot hold.
     """
     file_format = _writable_format(path)
     assert file_format.write is not None
     with naming_file(path):
-        cloud = cloud if isinstance(cloud, PointCloud) else PointCloud(np.asarray(cloud))
+        cloud = as_cloud(cloud)
     with naming_file(path), encoding(path), ExitStack() as files:
         temporary = files.enter_context(atomic_write(path))
         if len(cloud) == 0:

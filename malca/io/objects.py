@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from malca.io.cloud import PointCloud
+from malca.io.foreign import libraries_of
 from malca.io.formats import read_points
 from malca.io.frames import ReferenceFrame
 from malca.io.motion import Affine, Motion, move_normals
@@ -20,7 +21,7 @@ def move_like(given: Any, motion: Motion, frame: ReferenceFrame) -> Any:
         given = read_points(given)
     if isinstance(given, PointCloud):
         return given.moved(motion, frame)
-    libraries = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
+    libraries = libraries_of(given)
     if "trimesh" in libraries:
         return _move_trimesh(given, motion)
     if "open3d" in libraries:

@@ -8,7 +8,7 @@ import numpy as np
 
 from malca.io.cloud import PointCloud, are_zeros, zeros_are_missing
 from malca.io.columns import add_column, holds_exactly
-from malca.io.motion import Motion, move_pose, pose_of
+from malca.io.motion import Motion, move_pose, nearest_rotations, pose_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +60,14 @@ def merged(scans: list[PointCloud]) -> PointCloud:
     return PointCloud(joined([scan.points for scan in scans]), normals, None, fields, metadata, frame=scans[0].frame)
 
 
-def split(cloud: PointCloud) -> Iterator[tuple[PointCloud, Station]]:
+def split(cloud: PointCloud, needs_exact_rotations: bool = False) -> Iterator[tuple[PointCloud, Station]]:
     """Each scan in its sensor's frame again, with NaN for its missing returns."""
     stations, start, has_zeros = _stations_of(cloud), 0, zeros_are_missing(cloud)
     for station in stations:
+        if needs_exact_rotations and station.pose is not None:  # Those of PTX have six decimals.
+            station = replace(
+                station, pose=pose_of(nearest_rotations(station.pose[None, :3, :3])[0], station.pose[:3, 3])
+            )
         rows = slice(start, start := start + station.count)
         fields = {name: values[rows] for name, values in cloud.fields.items()}
         if len(stations) > 1:

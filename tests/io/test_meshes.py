@@ -164,3 +164,23 @@ def test_a_trimesh_object_comes_back_as_one(ball):
     expected = np.einsum("nji,nj->ni", np.linalg.inv(bend(before)[1]), before)
     assert_allclose(moved.vertex_normals, expected / np.linalg.norm(expected, axis=1, keepdims=True), atol=1e-12)
     assert_array_equal(ball.vertices, before)
+
+
+@pytest.mark.parametrize("suffix", ["ply", "glb", "obj"])
+@pytest.mark.parametrize("library", ["trimesh", "open3d"])
+def test_another_librarys_mesh_is_written_as_open3d_reads_it(tmp_path, ball, suffix, library):
+    o3d = pytest.importorskip("open3d")
+    ball.visual.vertex_colors = [255, 0, 51, 255]
+    mesh = o3d.geometry.TriangleMesh(
+        o3d.utility.Vector3dVector(np.array(ball.vertices)), o3d.utility.Vector3iVector(np.array(ball.faces))
+    )
+    write_points(tmp_path / f"a.{suffix}", ball if library == "trimesh" else mesh.paint_uniform_color([1, 0, 0.2]))
+    back = o3d.io.read_triangle_mesh(str(tmp_path / f"a.{suffix}"))
+    assert_allclose(np.asarray(back.vertices)[np.asarray(back.triangles)], ball.triangles, atol=1e-6)
+    assert_allclose(np.asarray(back.vertex_colors)[0], [1, 0, 0.2], atol=1e-6)
+
+
+def test_a_cloud_without_faces_is_points_in_glb(tmp_path, survey):
+    write_points(tmp_path / "a.glb", survey)
+    assert_allclose(trimesh.load(tmp_path / "a.glb").to_geometry().vertices, survey.points, rtol=0, atol=1e-5)
+    assert_array_equal(read_points(tmp_path / "a.glb").fields["red"], survey.fields["red"])

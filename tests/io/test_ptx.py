@@ -26,3 +26,9 @@ def test_a_move_changes_only_the_poses(saved, quarter_turn):
     assert lines[:2] + lines[12:14] == ["1", "2", "2", "1"]
     assert_allclose(np.loadtxt(lines[18:22]).T, quarter_turn @ quarter_turn, atol=1e-12)
     assert_allclose(np.loadtxt(lines[22:]), [[1, 2, 3, 0.125, 7, 8, 9], [0, 0, 0, 0.5, 0, 0, 0]])
+
+
+def test_a_rounded_rotation_adds_no_error_on_the_way_to_e57(saved, tmp_path):
+    cloud = read_points(saved("a.ptx", TURNED.replace("0 1 0 0\n", "0.001 1 0 0\n") + "100 2 3 0.5\n4 5 6 0.5\n"))
+    write_points(tmp_path / "a.e57", cloud)
+    assert_allclose(read_points(tmp_path / "a.e57").points, cloud.points, rtol=0, atol=1e-9)

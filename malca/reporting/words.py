@@ -1,0 +1,22 @@
+"""Figures as a reader wants them."""
+
+import math
+
+import numpy as np
+
+
+def length(value: float) -> str:
+    """Three significant digits, with no exponent."""
+    if not math.isfinite(value):
+        return "none"
+    if abs(value) < 1e-9:  # rounding, not a measurement
+        return f"{value:.1g}"
+    return np.format_float_positional(value, 3, unique=False, fractional=False, trim="-")
+
+
+def headline(success: bool) -> str:
+    return "Aligned" if success else "No reliable alignment"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

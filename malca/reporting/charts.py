@@ -117,7 +117,7 @@ def _density(points: np.ndarray, box: np.ndarray) -> Chart:
     """Walls are dark, since their points pile up."""
     pixel = np.ptp(box, axis=0).max() / min(_PLAN_PIXELS, 1.5 * len(points) ** 0.5) or 1.0
     edges = [start + pixel * np.arange(-4, (end - start) / pixel + 5) for start, end in box.T]
-    counts = np.log1p(np.histogram2d(*points[:, :2].T, edges)[0].T)
+    counts = np.log1p(np.histogramdd(points[:, :2], edges)[0].T)
     darkness = (counts / np.quantile(counts[counts > 0], 0.98)).clip(0, 1) if counts.any() else counts
     return {
         "type": "heatmap", "z": _packed(255 * darkness**1.5, "u1"), "zmin": 0, "zmax": 255,

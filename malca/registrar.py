@@ -1,12 +1,13 @@
 """The model that users call: it prepares the clouds, and hands them to its pipeline."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import cache
 from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from typing_extensions import Self
 
 from malca.config import Config
@@ -15,9 +16,11 @@ from malca.model.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from malca.model.network import Network, NetworkOutput, PairBatch
 from malca.nn.scorer import Scorer
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
-from malca.nonrigid.evidence import WARP_EVIDENCE
+from malca.nonrigid.evidence import POINT_EVIDENCE, WARP_EVIDENCE
 from malca.nonrigid.match_filter import MatchFilter
 from malca.nonrigid.pipeline import PaperWarpPipeline, WarpPipeline
+from malca.nonrigid.reliability import PointVerifier
+from malca.nonrigid.starts import as_landmarks
 from malca.ops.devices import check_device
 from malca.ops.threads import fork_safe, side_by_side
 from malca.outcome import report_unlike_sizes
@@ -25,16 +28,19 @@ from malca.result import Registration
 from malca.rigid.evidence import EVIDENCE
 from malca.rigid.paper import PaperRigidPipeline
 from malca.rigid.pipeline import RigidPipeline
+from malca.rigid.search import search_poses
 from malca.scans.description import Description, describe_scan
 from malca.scans.encoder import Encoder
 from malca.scans.inputs import as_length, as_pose
 from malca.scans.pair import ScanPair, pair_voxel_size
-from malca.scans.prepared import PreparedScan, prepare_cloud
+from malca.scans.prepared import PreparedScan, as_whole, prepare_cloud
 from malca.scans.viewpoint import ViewpointFinder
+from malca.warp_field import WarpField
 
 Pipeline = RigidPipeline | WarpPipeline | PaperRigidPipeline | PaperWarpPipeline
 _NEEDS = {
     "backend": 'a non-rigid model, such as "nonrigid"',
+    "landmarks": 'a non-rigid model with a search, such as "nonrigid"',
     "initial": "a model with a search, which the paper's presets do not have",
 }
 
@@ -66,6 +72,7 @@ class MaLCARegistrar(nn.Module):
             self.verifier = Scorer(EVIDENCE if config.rigid else WARP_EVIDENCE)
             if not config.rigid:
                 self.match_filter = MatchFilter()
+                self.point_verifier = PointVerifier(POINT_EVIDENCE)
             if _checkpoint:
                 _checkpoint.restore(self)
         self.float()  # whatever torch's default
@@ -106,7 +113,7 @@ class MaLCARegistrar(nn.Module):
         It is encoded once for each voxel size that its partners call for. One ``voxel_size`` for all scans pins that.
         """
         voxel_size = as_length(voxel_size, "voxel_size")
-        return prepare_cloud(cloud, "cloud", self.config.points, voxel_size, viewpoint).kept(voxel_size)
+        return self._prepare(cloud, "cloud", voxel_size, viewpoint).kept(voxel_size)
 
     @fork_safe
     @torch.inference_mode()
@@ -116,7 +123,7 @@ class MaLCARegistrar(nn.Module):
         Give clouds of unlike extent the same ``voxel_size``, such as the first one's.
         """
         voxel_size = as_length(voxel_size, "voxel_size")
-        scan = prepare_cloud(cloud, "cloud", self.config.points, voxel_size, viewpoint)
+        scan = self._prepare(cloud, "cloud", voxel_size, viewpoint)
         with torch.autocast(self.network.device.type, enabled=False):
             return describe_scan(scan, self.encoder(), voxel_size or scan.pinned_size or scan.own_size)
 
@@ -132,20 +139,26 @@ class MaLCARegistrar(nn.Module):
         source_viewpoint: Any = None,
         target_viewpoint: Any = None,
         backend: str = DEFAULT_BACKEND,
+        landmarks: Any = None,
     ) -> Registration:
         """Find the pose with ``target ≈ R @ source + t``, or a warp field. The same input gives the same result.
 
         Args:
             source, target: ``(N, 3)`` arrays, tensors or lists, Open3D or trimesh clouds, paths, or prepared scans.
             voxel_size: the working resolution, in the clouds' units. By default it follows their area.
-            initial: a 4x4 guess. It competes with the other candidates, and wins a tie.
+            initial: a 4x4 guess, or for a non-rigid model a `WarpField`, such as the last frame's. It competes with the
+                other candidates, and wins a tie.
             source_viewpoint, target_viewpoint: the sensor's position in each cloud's frame. By default it comes from
                 the file, or from the cloud's own visibility.
             backend: what fits a non-rigid model's warp: ``graphscnet``, ``nicp``, ``nsfp``, ``nerfies`` or ``ndp``.
+            landmarks: for a non-rigid model, two arrays ``(K, 3)`` of places that correspond; the warp keeps them.
         """
         backend_named(backend)
+        if self.config.rigid and isinstance(initial, WarpField):
+            raise ValueError(f"a warp field as initial needs {_NEEDS['backend']}")
         given: dict[str, Any] = {
-            "initial": None if initial is None else as_pose(initial, "initial"),
+            "initial": initial if initial is None or isinstance(initial, WarpField) else as_pose(initial, "initial"),
+            "landmarks": None if landmarks is None else as_landmarks(landmarks),
             "backend": None if backend == DEFAULT_BACKEND else backend,
         }
         pipeline, options = self.pipeline(), {name: value for name, value in given.items() if value is not None}
@@ -154,7 +167,9 @@ class MaLCARegistrar(nn.Module):
         pair = self.pair(source, target, voxel_size, (source_viewpoint, target_viewpoint))
         pinned = voxel_size or pair.source.pinned_size or pair.target.pinned_size
         if pair.size_ratio > self.config.verdict.hopeless_size_ratio and not pinned:
-            return report_unlike_sizes(pair, options.get("initial"), self.config.verdict)
+            return report_unlike_sizes(
+                pair, None if isinstance(initial, WarpField) else options.get("initial"), self.config.verdict
+            )
         with torch.autocast(self.network.device.type, enabled=False):
             return pipeline.register(pair, **options)
 
@@ -168,7 +183,11 @@ class MaLCARegistrar(nn.Module):
                 else PaperRigidPipeline(config, self.rematcher)
             )
         parts = config, self.rematcher, self.match_filter
-        return WarpPipeline(*parts, self.verifier) if config.search else PaperWarpPipeline(*parts)
+        return (
+            WarpPipeline(*parts, self.verifier, self.point_verifier, _rigid_poses)
+            if config.search
+            else PaperWarpPipeline(*parts)
+        )
 
     def encoder(self) -> Encoder:
         check_device(self.network.device)
@@ -180,8 +199,30 @@ class MaLCARegistrar(nn.Module):
         """Both clouds prepared, with the voxel size that they share."""
         size = as_length(voxel_size, "voxel_size")
         scans = side_by_side(
-            lambda arguments: prepare_cloud(*arguments),
-            (source, "source", self.config.points, size, viewpoints[0]),
-            (target, "target", self.config.points, size, viewpoints[1]),
+            lambda arguments: self._prepare(*arguments),
+            (source, "source", size, viewpoints[0]),
+            (target, "target", size, viewpoints[1]),
         )
         return ScanPair(*scans, size or pair_voxel_size(*scans), self.encoder())
+
+    def _prepare(self, cloud: Any, name: str, voxel_size: float | None, viewpoint: Any) -> PreparedScan:
+        config = self.config
+        scan = prepare_cloud(cloud, name, config.points, voxel_size, viewpoint)
+        if config.rigid or not config.search or scan is cloud:
+            return scan
+        return as_whole(scan, round(config.points * config.warp.whole_budget))
+
+
+@cache
+def _shipped_rigid_model() -> MaLCARegistrar:
+    with torch.inference_mode(False):
+        return MaLCARegistrar()
+
+
+def _rigid_poses(pair: ScanPair) -> Tensor:
+    """The rigid search's likely poses ``(H, 4, 4)``, from which a warp between shapes that hardly bend may start."""
+    model = _shipped_rigid_model()
+    source, target = (replace(scan, outside=None, reused=False, encodings={}) for scan in pair.scans)
+    config = replace(model.config.pose_search, attempts=model.config.pose_search.attempts[:2])
+    found = search_poses(ScanPair(source, target, pair.voxel_size, model.encoder()), model.verifier, None, config)
+    return found.matched.to_caller(found.poses[:2][found.chances[:2] >= 0.2 * found.chances[0]])

@@ -13,11 +13,10 @@ from malca.geometry.surface import Surface
 from malca.matches import Matches
 from malca.matching.correspondences import Correspondences
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
+from malca.nonrigid.finish import warp_field
 from malca.nonrigid.match_filter import CUES, Candidates
-from malca.nonrigid.pipeline import warp_field
 from malca.nonrigid.search import weigh
-from malca.nonrigid.surface_pair import SurfacePair
-from malca.ops.neighbors import NeighborIndex
+from malca.nonrigid.surface_pair import Shape, SurfacePair
 from malca.ops.threads import fork_safe
 from malca.registrar import MaLCARegistrar
 from malca.result import PointMatches
@@ -67,17 +66,19 @@ def fit_warp(
         raise ValueError("initial is for clouds without matches; the matches give the start, so leave one of them out")
     if backend == DEFAULT_BACKEND and len(ends[0]) < 3:
         raise ValueError(f"graphscnet needs at least 3 matches, got {len(ends[0])}; the other back ends need none")
-    surfaces, frames = zip(*(_surface(cloud, pair.voxel_size) for cloud in pair.scans), strict=True)
+    shapes, frames = zip(*(_shape(cloud, pair.voxel_size) for cloud in pair.scans), strict=True)
     start = pose_to_working(torch.eye(4) if initial is None else as_pose(initial, "initial"), *frames)
-    surface_pair = SurfacePair(surfaces[0], surfaces[1], start)
+    surface_pair = SurfacePair(shapes, start)
     p, q = (frame.to_working(torch.tensor(places)) for frame, places in zip(frames, ends, strict=True))
     correspondences = Correspondences(p, q, p.new_ones(len(p)))
     if filter or (filter is None and backend == DEFAULT_BACKEND and len(p) >= _ENOUGH_TO_FILTER):
-        bare = Candidates(_with_normals(p, surfaces[0]), _with_normals(q, surfaces[1]), p.new_zeros(len(p), len(CUES)))
+        bare = Candidates(
+            _with_normals(p, surface_pair.source), _with_normals(q, surface_pair.target), p.new_zeros(len(p), len(CUES))
+        )
         correspondences = weigh(bare, model.match_filter, surface_pair.graph)
         if len(correspondences.weights) < 3:
             raise ValueError(f"the filter found no consistent set among the {len(p)} matches; filter=False trusts all")
-    return warp_field(surface_pair.source.points, fit(surface_pair, correspondences), *frames)
+    return warp_field(surface_pair.samples[0], fit(surface_pair, correspondences), *frames)
 
 
 @cache
@@ -85,10 +86,10 @@ def _shipped_model() -> MaLCARegistrar:
     return MaLCARegistrar.from_pretrained("nonrigid")
 
 
-def _surface(cloud: PreparedScan, voxel_size: float) -> tuple[Surface, Frame]:
+def _shape(cloud: PreparedScan, voxel_size: float) -> tuple[Shape, Frame]:
     points, frame = normalize(cloud.points, voxel_size, center=cloud.center)
     (level,) = build_pyramid(drop_strays(points), (1,))
-    return Surface(NeighborIndex(level.points), level.normals), frame
+    return Shape.of(cloud, frame, level, level.points), frame
 
 
 def _with_normals(points: Tensor, surface: Surface) -> Tensor:

@@ -11,8 +11,11 @@ import malca
 from malca import Config, MaLCARegistrar
 from malca.config import PRESETS
 from malca.config.search import Attempt, SearchConfig
+from malca.geometry.surface import Surface
 from malca.nonrigid.graph import DeformationGraph
 from malca.nonrigid.match_filter import Candidates
+from malca.nonrigid.patches import cloud_patches
+from malca.ops.neighbors import NeighborIndex
 
 STORED = Path(__file__).parent / "stored"
 
@@ -45,7 +48,8 @@ def test_a_nonrigid_format_1_opens_whole_and_filters_as_it_did():
     registrar, expected = MaLCARegistrar.from_pretrained(folder), load_file(folder / "expected.safetensors")
     torch.testing.assert_close(registrar.state_dict(), load_file(folder / "model.safetensors"), check_dtype=False)
     candidates = Candidates(*(expected[name] for name in Candidates._fields))
-    logits = registrar.match_filter(candidates, DeformationGraph(candidates.source[:, :3]))
+    surface = Surface(NeighborIndex(candidates.source[:, :3]), candidates.source[:, 3:6])
+    logits = registrar.match_filter(candidates, DeformationGraph(cloud_patches(surface)))
     torch.testing.assert_close(logits, expected["logits"], atol=1e-3, rtol=1e-3)
 
 

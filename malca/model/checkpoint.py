@@ -32,7 +32,7 @@ class Checkpoint(NamedTuple):
         try:
             for name, part in list(model.named_modules()):
                 if isinstance(part, NamedInputs):
-                    part.use_inputs(self.inputs[name])
+                    part.use_inputs(self.inputs.get(name, ()))  # none, for a part that is newer than the checkpoint
             model.load_state_dict(self.state)
         except (KeyError, RuntimeError, ValueError) as error:
             raise ValueError(f"cannot load the checkpoint: {error}") from error

@@ -1,6 +1,5 @@
 """The deformation graph: nodes on the source, each with a rigid motion that the points near it blend."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -9,13 +8,14 @@ from torch import Tensor
 
 from malca._tensors import gather
 from malca.matching.consistency import distances
-from malca.ops.graphs import connected_pieces, narrow_order, path_lengths, spanning_tree
+from malca.nonrigid.patches import Patches
+from malca.ops.graphs import narrow_order, path_lengths, spanning_tree
 from malca.ops.neighbors import NeighborIndex
-from malca.ops.voxels import voxel_pool
+from malca.ops.sums import sum_by_label
 
-_NODE_SPACING, _SPREAD, _LONGEST_STEP = 4.5, 2.5, 1.9
+_NODE_SPACING, _SPREAD = 4.5, 2.5
 _DETOUR = 8.0  # what a jump through the air costs, on top of its length
-_ATTACHED, _MOST_POINTS = 4, 5000
+_ATTACHED = 4
 _BRIDGE = 0.03  # the stiffness between pieces that the scan does not join
 
 
@@ -23,6 +23,9 @@ class Attachment(NamedTuple):
     nodes: Tensor  # (N, A)
     weights: Tensor  # (N, A), summing to 1
     arms: Tensor  # (N, A, 3), from each node to the point, times the weight
+
+    def take(self, rows: Tensor) -> "Attachment":
+        return Attachment(*(gather(part, rows) for part in self))
 
 
 class NodeMotions(NamedTuple):
@@ -39,6 +42,9 @@ class NodeMotions(NamedTuple):
     def blend_rotations(self, attachment: Attachment) -> Tensor:
         return _blend(self.rotations.flatten(1), attachment).view(-1, 3, 3)
 
+    def turn(self, attachment: Attachment, normals: Tensor) -> Tensor:
+        return (self.blend_rotations(attachment) * normals[:, None]).sum(-1)
+
 
 def _blend(values: Tensor, attachment: Attachment) -> Tensor:
     return F.embedding_bag(attachment.nodes, values, mode="sum", per_sample_weights=attachment.weights)
@@ -53,14 +59,12 @@ class DeformationGraph:
             its neighbour and where that goes.
     """
 
-    def __init__(self, points: Tensor) -> None:
-        unit = math.sqrt(max(1, len(points) / _MOST_POINTS))
-        points = voxel_pool(points, unit)[0].float() if unit > 1 else points
+    def __init__(self, patches: Patches) -> None:
+        points, unit = patches.points, patches.size
         self._index = NeighborIndex(points)
-        steps, rows = self._index.query(points, 10, unit * _LONGEST_STEP)
-        chosen = _choose_nodes(points, rows, unit * _NODE_SPACING)
+        chosen = _choose_nodes(patches, unit * _NODE_SPACING)
         self.nodes = points[chosen]
-        paths = path_lengths(rows, steps, chosen, 2 * unit * _NODE_SPACING)
+        paths = path_lengths(patches.edges, patches.edge_lengths(), len(points), chosen, 2 * unit * _NODE_SPACING)
         paths = torch.minimum(paths, torch.cdist(points, self.nodes) + unit * _DETOUR)
         lengths, self._nearest = paths.topk(min(_ATTACHED, len(chosen)), largest=False)
         self._weights = (-0.5 * (lengths / (unit * _SPREAD)).square()).softmax(1)
@@ -72,15 +76,24 @@ class DeformationGraph:
         self.edges = Attachment(linked.nonzero(), ends.new_tensor([1, -1]).repeat(len(ends), 1), ends[:, 1:] - ends)
         self.stiffness = stiffness[linked].clamp(min=_BRIDGE)
 
-    def attach(self, points: Tensor) -> Attachment:
-        """A point hangs on the nodes of the nearest point of the surface."""
-        rows = self._index.query(points)[1][:, 0]
+    def attach(self, points: Tensor, rows: Tensor | None = None) -> Attachment:
+        """A point hangs on the nodes of its patch: the nearest, unless ``rows`` ``(N,)`` name it."""
+        rows = self._index.query(points)[1][:, 0] if rows is None else rows
         nodes, weights = gather(self._nearest, rows), gather(self._weights, rows)
         return Attachment(nodes, weights, (points[:, None] - gather(self.nodes, nodes)) * weights[..., None])
 
     def membership(self, nodes: Tensor, weights: Tensor) -> Tensor:
         """An attachment as a matrix ``(N, G)``."""
         return weights.new_zeros(len(nodes), len(self.nodes)).scatter_(1, nodes, weights)
+
+    def smooth(self, values: Tensor, attachment: Attachment, rounds: int) -> Tensor:
+        """The attached points' ``values`` ``(N, C)``, averaged at the nodes, then ``rounds`` times over edges."""
+        count, (own, other) = len(self.nodes), self.edges.nodes.T
+        shares = attachment.weights[..., None] * F.pad(values, (0, 1), value=1)[:, None]
+        sums = sum_by_label(shares.flatten(0, 1), attachment.nodes.flatten(), count)
+        for _ in range(rounds):
+            sums = sums + sum_by_label(sums[other] * self.stiffness[:, None], own, count)
+        return _blend(sums[:, :-1] / (sums[:, -1:] + 1e-9), attachment)
 
     def rigid(self, pose: Tensor) -> NodeMotions:
         return NodeMotions(pose[:3, :3].expand(len(self.nodes), 3, 3), self.nodes @ pose[:3, :3].T + pose[:3, 3])
@@ -94,12 +107,9 @@ class DeformationGraph:
         return joined | bridges, stiffness
 
 
-def _choose_nodes(points: Tensor, rows: Tensor, spacing: float) -> Tensor:
-    """The middle point of each connected piece of surface in each cube of a grid, but for the slivers."""
-    cells = voxel_pool(points, spacing)[1]
-    pieces = connected_pieces(rows, (rows >= 0) & (cells[rows] == cells[:, None]))
-    sizes = pieces.bincount()
-    centers = points.new_zeros(len(sizes), 3).index_add(0, pieces, points) / sizes[:, None]
-    order = (points - centers[pieces]).norm(dim=1).argsort(stable=True)
+def _choose_nodes(patches: Patches, spacing: float) -> Tensor:
+    """The middle patch of each connected piece of surface in each cube of a grid, but for the slivers."""
+    coarse, pieces = patches.coarsened(spacing)
+    sizes, order = pieces.bincount(), (patches.points - coarse.points[pieces]).norm(dim=1).argsort(stable=True)
     middles = order[pieces[order].argsort(stable=True)][sizes.cumsum(0) - sizes]
     return middles[sizes >= min(4, int(sizes.median()))]

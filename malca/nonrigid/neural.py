@@ -79,14 +79,14 @@ def _fit(
     fade: bool = False,
 ) -> Deformation:
     """The stages are fitted in turn, in the source's frame, after a rigid fit has brought the target there."""
-    pose, surface = surfaces.rigid_fit(correspondences), surfaces.source.points
+    pose, surface = surfaces.rigid_fit(correspondences), surfaces.samples[0]
     target, goals = (transform(invert(pose), x) / _METRE for x in (surfaces.target.points, correspondences.target))
     probes = torch.cat([surface.new_zeros(1, 3), torch.eye(3, device=surface.device)]) / 2
     points, ends = (surface + probes[:, None]) / _METRE, correspondences.source / _METRE
     for stage in make():
         _optimize(
             stage.to(surface.device),
-            points[0],
+            points[0, : len(surfaces.source.points)],
             target,
             Correspondences(ends, goals, trust(correspondences)),
             steps,

@@ -2,45 +2,75 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from scipy import sparse
 from scipy.sparse import csgraph
 from torch import Tensor
 
-
-def connected_pieces(rows: Tensor, linked: Tensor) -> Tensor:
-    """A label ``(N,)`` for each piece of the graph that joins i to ``rows[i]`` ``(N, K)`` where ``linked``.
-
-    Pieces are numbered in the order of their first points.
-    """
-    if not rows.is_cpu:
-        return connected_pieces_torch(rows, linked)
-    labels = csgraph.connected_components(_graph(rows, linked.float(), linked), directed=False)[1]
-    return torch.from_numpy(labels).to(rows)
+from malca.ops.jit import as_array, kernel, untraced
 
 
-def connected_pieces_torch(rows: Tensor, linked: Tensor) -> Tensor:
-    return _first_reachable(_links(rows, linked), len(rows)).unique(return_inverse=True)[1]
+def connected_pieces(edges: Tensor, count: int) -> Tensor:
+    """A label ``(count,)`` for each piece that the ``edges`` ``(E, 2)`` join, in the order of their first points."""
+    if not edges.is_cpu:
+        return connected_pieces_torch(edges, count)
+    labels = csgraph.connected_components(_graph(edges, torch.ones(len(edges)), count), directed=False)[1]
+    return torch.from_numpy(labels).to(edges)
 
 
-def path_lengths(rows: Tensor, lengths: Tensor, starts: Tensor, limit: float) -> Tensor:
-    """Shortest paths ``(N, len(starts))`` over links ``(N, K)`` of finite length; infinite beyond ``limit``."""
-    if not rows.is_cpu:
-        return path_lengths_torch(rows, lengths, starts, limit)
-    graph = _graph(rows, lengths, lengths.isfinite())
+def connected_pieces_torch(edges: Tensor, count: int) -> Tensor:
+    return _first_reachable(_both_ways(edges), count).unique(return_inverse=True)[1]
+
+
+def path_lengths(edges: Tensor, lengths: Tensor, count: int, starts: Tensor, limit: float) -> Tensor:
+    """Shortest paths ``(count, len(starts))`` over distinct ``edges`` ``(E, 2)``; infinite beyond ``limit``."""
+    if not edges.is_cpu:
+        return path_lengths_torch(edges, lengths, count, starts, limit)
+    graph = _graph(edges, lengths, count)
     return torch.from_numpy(csgraph.dijkstra(graph, False, starts.numpy(), limit=limit)).to(lengths).T
 
 
-def path_lengths_torch(rows: Tensor, lengths: Tensor, starts: Tensor, limit: float) -> Tensor:
-    linked = lengths.isfinite()
-    (tails, heads), steps = _links(rows, linked), lengths[linked].repeat(2)[:, None]
+def path_lengths_torch(edges: Tensor, lengths: Tensor, count: int, starts: Tensor, limit: float) -> Tensor:
+    (tails, heads), steps = _both_ways(edges), lengths.repeat(2)[:, None]
 
     def relax(paths: Tensor) -> Tensor:
         paths = paths.scatter_reduce(0, heads[:, None].expand(-1, len(starts)), paths[tails] + steps, "amin")
         return paths.masked_fill(paths > limit, torch.inf)
 
-    at_start = torch.arange(len(rows), device=rows.device)[:, None] == starts
+    at_start = torch.arange(count, device=edges.device)[:, None] == starts
     return _until_settled(relax, torch.where(at_start, 0, torch.inf).to(lengths))
+
+
+@untraced
+def all_path_lengths(lengths: Tensor) -> Tensor:
+    """Shortest paths ``(N, N)`` from the direct ``lengths``, which are infinite where there is no edge.
+
+    Floyd and Warshall's N³ steps vectorise so well that they beat N of Dijkstra's searches up to thousands of points.
+    """
+    if not lengths.is_cpu:
+        return all_path_lengths_torch(lengths)
+    paths = as_array(lengths).copy()
+    _shorten_paths(paths)
+    return torch.from_numpy(paths)
+
+
+def all_path_lengths_torch(lengths: Tensor) -> Tensor:
+    for via in range(len(lengths)):
+        lengths = torch.minimum(lengths, lengths[:, via, None] + lengths[via])
+    return lengths
+
+
+@kernel
+def _shorten_paths(paths: np.ndarray) -> None:
+    for via in range(len(paths)):
+        onward = paths[via].copy()
+        for start in range(len(paths)):
+            row, first = paths[start], paths[start, via]
+            if first < np.inf:
+                for end in range(len(row)):
+                    detour = first + onward[end]
+                    row[end] = detour if detour < row[end] else row[end]
 
 
 def spanning_tree(lengths: Tensor) -> Tensor:
@@ -73,15 +103,13 @@ def narrow_order(linked: Tensor) -> Tensor:
     return torch.from_numpy(csgraph.reverse_cuthill_mckee(sparse.csr_array(linked.numpy()), True).astype(int))
 
 
-def _graph(rows: Tensor, lengths: Tensor, linked: Tensor) -> sparse.csr_array:
-    ends = (side.int().numpy() for side in (linked.nonzero()[:, 0], rows[linked]))
-    return sparse.csr_array((lengths[linked].numpy(), tuple(ends)), (len(rows), len(rows)))
+def _graph(edges: Tensor, lengths: Tensor, count: int) -> sparse.csr_array:
+    return sparse.csr_array((lengths.numpy(), tuple(edges.int().T.numpy())), (count, count))
 
 
-def _links(rows: Tensor, linked: Tensor) -> Tensor:
-    """``(2, L)``, in both directions."""
-    ends = torch.stack([linked.nonzero()[:, 0], rows[linked]])
-    return torch.cat([ends, ends.flip(0)], 1)
+def _both_ways(edges: Tensor) -> Tensor:
+    """``(2, 2 E)``."""
+    return torch.cat([edges, edges.flip(1)]).T
 
 
 def _first_reachable(links: Tensor, count: int) -> Tensor:

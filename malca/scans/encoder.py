@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from malca.config.search import ViewpointRule
+from malca.geometry.outside import turned_outward
 from malca.geometry.pyramid import Pyramid, seen_from
 from malca.model.network import Network
 from malca.scans.encoded import EncodedScan
@@ -46,7 +47,7 @@ class Encoder:
     def pyramid(self, scan: PreparedScan, voxel_size: float, rule: ViewpointRule) -> Pyramid:
         """The backbone's input."""
         _, frame, pyramid = self._pool(scan, voxel_size)
-        return seen_from(pyramid, self._viewpoint(scan, frame, pyramid, rule)[0])
+        return _oriented(scan, frame, pyramid, self._viewpoint(scan, frame, pyramid, rule)[0])
 
     def _encode(
         self, scan: PreparedScan, voxel_size: float, rule: ViewpointRule, twins: list[EncodedScan]
@@ -59,7 +60,7 @@ class Encoder:
         for twin in twins:
             if (twin.viewpoint is None, twin.viewpoint_is_exact) == (viewpoint is None, exact):
                 return twin
-        (encoding,) = self.network.encode([seen_from(pyramid, viewpoint)])
+        (encoding,) = self.network.encode([_oriented(scan, frame, pyramid, viewpoint)])
         level = encoding.pyramid[self.network.level]
         return EncodedScan(frame, points, encoding, level, viewpoint, exact, None if rule == "best" else self.finder)
 
@@ -71,7 +72,15 @@ class Encoder:
     def _viewpoint(
         self, scan: PreparedScan, frame: Frame, pyramid: Pyramid, rule: ViewpointRule
     ) -> tuple[Tensor | None, bool]:
+        if scan.outside:
+            return None, False
         if scan.viewpoint is not None and rule != "none":
             return frame.to_working(scan.viewpoint), True
         stated = None if scan.stated_viewpoint is None else frame.to_working(scan.stated_viewpoint)
         return self.finder.choose(pyramid, frame.to_working(torch.zeros(3)), rule, stated)
+
+
+def _oriented(scan: PreparedScan, frame: Frame, pyramid: Pyramid, viewpoint: Tensor | None) -> Pyramid:
+    if scan.outside:
+        return turned_outward(pyramid, frame.to_working(scan.outside.points), scan.outside.normals)
+    return seen_from(pyramid, viewpoint)

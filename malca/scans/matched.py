@@ -69,7 +69,7 @@ class MatchedPair:
         return torch.linalg.vecdot(own, other) - baseline[rows]
 
     def best_matches(self, count: int) -> MatchSet:
-        signed = self.source.viewpoint is not None and self.target.viewpoint is not None
+        signed = all(bool(scan.level.facing.any()) for scan in self.scans)
         ends = []
         for scan, rows in zip(self.scans, self.matches.indices[0, :count].unbind(1), strict=True):
             level = scan.level

@@ -12,6 +12,7 @@ from typing_extensions import Self
 
 from malca.config.search import ViewpointRule
 from malca.geometry.mesh import Mesh
+from malca.geometry.outside import Outside, find_outside
 from malca.geometry.scale import robust_center, voxel_size_for
 from malca.geometry.strays import find_strays
 from malca.scans.encoded import EncodedScan
@@ -31,6 +32,7 @@ class PreparedScan:
     viewpoint: Tensor | None  # (3,), as the caller gave it
     own_size: float  # the voxel size that the cloud would choose alone
     pinned_size: float | None
+    outside: Outside | None = field(default=None, repr=False)  # of a whole shape, if a model asked
     reused: bool = False  # whether it outlives a call
     encodings: dict[tuple[Hashable, ViewpointRule], EncodedScan] = field(default_factory=dict, repr=False)
 
@@ -95,6 +97,13 @@ def prepare_cloud(cloud: Any, name: str, budget: int, voxel_size: float | None, 
             "it must be in the cloud's units, or left out"
         )
     return cloud
+
+
+def as_whole(scan: PreparedScan, budget: int) -> PreparedScan:
+    """The scan with its outside, and the voxel size for that ``budget``, if it is a whole shape."""
+    if scan.viewpoint is not None or not (outside := find_outside(scan.points, scan.mesh, scan.center, scan.own_size)):
+        return scan
+    return replace(scan, outside=outside, own_size=voxel_size_for(scan.points, budget, scan.center), encodings={})
 
 
 def _warn_of_lost_precision(cloud: PreparedScan, name: str) -> None:

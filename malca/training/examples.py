@@ -9,19 +9,21 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from malca.geometry.mesh import Mesh
+from malca.geometry.outside import Outside, find_outside, turned_outward
 from malca.geometry.pyramid import Pyramid, seen_from
 from malca.geometry.scale import shared_voxel_size, voxel_size_for
 from malca.geometry.strays import without_strays
 from malca.model.network import PairBatch
 from malca.nn.kpfcn import KPFCN
 from malca.ops.neighbors import NeighborIndex
-from malca.scans.frame import normalize
+from malca.scans.frame import Frame, normalize
 from malca.simulation.posed import Mixture, PosedScan
 from malca.training.recipe import Recipe
 from malca.training.truth import TrueWarp, known_pairs
 
 _LEAST_OVERLAP = 0.08
-_COARSE = 1.5
+_COARSE, _WITH_FACES = 1.5, 0.75
 _USES_PER_SURVEY = 5
 _SURVEYS_IN_USE = 200
 
@@ -31,6 +33,7 @@ class _Survey(NamedTuple):
     viewpoints: list[Tensor | None]
     truths: dict[tuple[int, int], Tensor]
     overlaps: dict[tuple[int, int], float]
+    parts: list[Tensor | None]
 
 
 def draw_survey(sources: Mixture, rng: Generator) -> list[PosedScan]:
@@ -48,6 +51,10 @@ class BatchStream:
 
     def __getitem__(self, step: int) -> tuple[PairBatch, list[Tensor]]:
         """A batch, and for each pair the true places of the source's matching level in the target's frame."""
+        return self.with_parts(step)[:2]
+
+    def with_parts(self, step: int) -> tuple[PairBatch, list[Tensor], list[Tensor | None]]:
+        """Also, for each scan that has them, the body part and side of each point of its matching level."""
         rng = np.random.default_rng([self.seed, 0, step])
         survey = self._survey(
             step // _USES_PER_SURVEY + int(rng.integers(min(_SURVEYS_IN_USE, 1 + step // _USES_PER_SURVEY + 20)))
@@ -55,15 +62,17 @@ class BatchStream:
         pairs = self._choose_pairs(rng, survey.overlaps)
         scans = sorted({scan for pair in pairs for scan in pair})
         # The weights must serve scans with a known sensor position, without one, and one of each.
-        known = rng.random(len(scans)) < rng.choice([0, 0.5, 1], p=[0.3, 0.2, 0.5])
+        known = rng.random(len(scans)) < rng.choice([0, 0.5, 1], p=self.recipe.sensor_shares)
         batch = PairBatch(
             [
-                seen_from(survey.pyramids[i], survey.viewpoints[i] if told else None)
+                seen_from(survey.pyramids[i], survey.viewpoints[i])
+                if told and survey.viewpoints[i] is not None
+                else survey.pyramids[i]
                 for i, told in zip(scans, known, strict=True)
             ],
             [(scans.index(source), scans.index(target)) for source, target in pairs],
         )
-        return batch, [survey.truths[pair] for pair in pairs]
+        return batch, [survey.truths[pair] for pair in pairs], [survey.parts[i] for i in scans]
 
     def _choose_pairs(self, rng: Generator, overlaps: dict[tuple[int, int], float]) -> list[tuple[int, int]]:
         """Pairs among at most as many scans (two for one pair), with a leaning to low overlap."""
@@ -89,7 +98,12 @@ class BatchStream:
 
     def _prepare(self, rng: Generator, scans: list[PosedScan]) -> _Survey:
         clouds = [without_strays(torch.from_numpy(scan.points)) for scan in scans]
-        voxel_size = shared_voxel_size([voxel_size_for(cloud, self.points) for cloud in clouds])
+        sizes = [voxel_size_for(cloud, self.points) for cloud in clouds]
+        outsides = [_outside(rng, *each) for each in zip(scans, clouds, sizes, strict=True)]
+        finer = self.recipe.whole_budget**-0.5
+        voxel_size = shared_voxel_size(
+            [size * finer if out else size for size, out in zip(sizes, outsides, strict=True)]
+        )
         if self.recipe.augment:
             voxel_size *= rng.lognormal(0.05, 0.13)
             if self.recipe.coarse_share and rng.random() < self.recipe.coarse_share:
@@ -99,6 +113,10 @@ class BatchStream:
         normalized = [normalize(cloud, voxel_size) for cloud in clouds]
         clouds, frames = [cloud for cloud, _ in normalized], [frame for _, frame in normalized]
         pyramids = [self.backbone.build_pyramid(cloud) for cloud in clouds]
+        for i, outside in enumerate(outsides):
+            if outside:
+                pyramids[i] = turned_outward(pyramids[i], frames[i].to_working(outside.points), outside.normals)
+        matching = [pyramid[self.backbone.config.output_level].points for pyramid in pyramids]
         viewpoints = [
             None
             if scan.viewpoint is None
@@ -113,8 +131,23 @@ class BatchStream:
             warp = TrueWarp(scans, i, j, frames[i], frames[j])
             _, rows = indexes[j].query(warp(pyramids[i][0].points[::8]), 1, 1.0)
             if (overlap := float((rows >= 0).float().mean())) >= _LEAST_OVERLAP:
-                truths[i, j], overlaps[i, j] = warp(pyramids[i][self.backbone.config.output_level].points), overlap
-        return _Survey(pyramids, viewpoints, truths, overlaps)
+                truths[i, j], overlaps[i, j] = warp(matching[i]), overlap
+        return _Survey(pyramids, viewpoints, truths, overlaps, list(map(_parts, scans, frames, matching)))
+
+
+def _outside(rng: Generator, scan: PosedScan, cloud: Tensor, voxel_size: float) -> Outside | None:
+    """Users' whole shapes come with faces or without."""
+    if scan.mesh is None:
+        return None
+    mesh = Mesh(*map(torch.tensor, (scan.mesh[0], scan.mesh[1].copy()))) if rng.random() < _WITH_FACES else None
+    return find_outside(cloud, mesh, cloud.mean(0), voxel_size)
+
+
+def _parts(scan: PosedScan, frame: Frame, points: Tensor) -> Tensor | None:
+    if scan.parts is None:
+        return None
+    nearest = NeighborIndex(frame.to_working(torch.from_numpy(scan.points[::4]))).query(points)[1][:, 0]
+    return torch.from_numpy(scan.parts[::4])[nearest]
 
 
 def _turned(rng: Generator, scan: PosedScan) -> PosedScan:

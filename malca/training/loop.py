@@ -13,7 +13,7 @@ from malca.ops.devices import has_native_bfloat16
 from malca.simulation.posed import Mixture
 from malca.training.curves import Curves
 from malca.training.examples import BatchStream
-from malca.training.losses import contrastive_loss, focal_loss
+from malca.training.losses import contrastive_loss, focal_loss, part_loss
 from malca.training.muon import Muon
 from malca.training.precision import BFloat16Linears
 from malca.training.processes import World
@@ -37,7 +37,9 @@ class _Objective(nn.Module):
         enabled = has_native_bfloat16(self.network.device) if kind == "cuda" else self.recipe.bfloat16
         return torch.autocast(kind, torch.bfloat16, enabled=enabled)
 
-    def forward(self, batch: PairBatch, truths: list[Tensor], step: int, mca: bool | None = None) -> Tensor:
+    def forward(
+        self, batch: PairBatch, truths: list[Tensor], parts: list[Tensor | None], step: int, mca: bool | None = None
+    ) -> Tensor:
         network, recipe = self.network, self.recipe
         generator = torch.Generator().manual_seed(recipe.seed << 32 | step)
         if mca is None:
@@ -47,7 +49,8 @@ class _Objective(nn.Module):
             features = network.features(batch, mca=mca)
         if recipe.loss == "focal":
             return torch.stack(focal_loss(network, batch, truths, features, recipe.warp_loss))
-        return torch.stack(contrastive_loss(network, batch, truths, features, generator))
+        matching, overlap, accuracy = contrastive_loss(network, batch, truths, features, generator)
+        return torch.stack([matching, overlap + recipe.part_loss * part_loss(batch, parts, features), accuracy])
 
 
 def train_network(
@@ -76,7 +79,7 @@ def train_network(
         for step in trange(
             first, recipe.steps, initial=first, total=recipe.steps, unit="step", disable=world.rank > 0 or None
         ):
-            terms = model(*batches[step], step)
+            terms = model(*batches.with_parts(step), step)
             network.zero_grad()
             terms[:2].sum().backward()
             # The gradients are already averaged, so all processes decide alike.
@@ -97,7 +100,9 @@ def train_network(
                 with torch.no_grad():
                     count = _VALIDATION_BATCHES if validation else 0
                     curves.add(
-                        "validation", step + 1, (objective(*held_out[k], k, True).tolist() for k in range(count))
+                        "validation",
+                        step + 1,
+                        (objective(*held_out.with_parts(k), k, True).tolist() for k in range(count)),
                     )
                 history.clear()
     return state.skipped

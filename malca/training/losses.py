@@ -9,16 +9,17 @@ from torch import Tensor
 from malca.geometry.procrustes import weighted_svd
 from malca.model.network import Network, PairBatch
 from malca.ops.neighbors import NeighborIndex
+from malca.simulation.bodies import PART_LABELS
 
 # In cells of the matching level.
 _PARTNER_RADIUS, _PARTNER_SPREAD = 0.8, 0.6
-_PARTNERS, _ANCHORS = 4, 256
+_PARTNERS, _ANCHORS, _PART_SHARPNESS = 4, 256, 2.0
 _MUTUAL_RADIUS, _VOXELS_PER_METRE = 0.6, 100
 
 
 class Loss(NamedTuple):
     matching: Tensor
-    auxiliary: Tensor  # the overlap loss, or the warp loss
+    auxiliary: Tensor  # the overlap and part losses, or the warp loss
     accuracy: Tensor  # the mean probability that an overlapping point gives to its true partners
 
 
@@ -55,6 +56,22 @@ def _one_way(
     matching = -(log_shares + closeness).logsumexp(1).sum() / count
     overlap = F.binary_cross_entropy_with_logits(logits, overlaps.float()) if logits.isfinite().all() else matching * 0
     return torch.stack([matching, overlap, (log_shares + closeness).detach().exp().sum() / count])
+
+
+def part_loss(batch: PairBatch, parts: list[Tensor | None], features: tuple[list[Tensor], list[Tensor]]) -> Tensor:
+    """Cross-entropy on body part and side, read straight from the features' first channels.
+
+    Matching alone learns left from right only once both clouds' features have begun to; a label teaches it at once.
+    """
+    terms = [
+        F.cross_entropy(
+            _PART_SHARPNESS * F.layer_norm(own.float(), own.shape[1:])[:, :PART_LABELS], labels.to(own.device)
+        )
+        for pair, *sides in zip(batch.pairs, *features, strict=True)
+        for scan, own in zip(pair, sides, strict=True)
+        if (labels := parts[scan]) is not None and own.shape[1] >= PART_LABELS
+    ]
+    return torch.stack(terms).mean() if terms else features[0][0].new_zeros((), dtype=torch.float32)
 
 
 def focal_loss(

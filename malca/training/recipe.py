@@ -25,6 +25,9 @@ class Recipe:
     bfloat16: bool = False  # on the CPU: about a sixth faster with AVX-512 BF16, slower without
     seed: int = 0
     coarse_share: float = 0.6  # of the augmented scenes, those at about the voxel size of the rigid search's first look
+    sensor_shares: tuple[float, ...] = (0.3, 0.2, 0.5)  # of steps in which no, some and all sensors' places are told
+    whole_budget: float = 1.0  # as in `WarpConfig`
+    part_loss: float = 0.0  # the weight of the loss on body part and side, where the data has such labels
 
     @classmethod
     def of(cls, config: Config, steps: int, *, fine_tuning: bool = False, **changes: Any) -> "Recipe":
@@ -37,6 +40,10 @@ class Recipe:
                 recipe, pairs=1, optimizer="adamw", learning_rate=1e-4, weight_decay=1e-4, loss="focal",
                 warp_loss=0.0 if config.rigid else 0.1, mca_dropout=0.0, jitter=0.2,
             )  # fmt: skip
-        elif fine_tuning:
+        elif not config.rigid:  # its pipeline always looks for the sensor
+            recipe = replace(
+                recipe, sensor_shares=(0.06, 0.06, 0.88), whole_budget=config.warp.whole_budget, part_loss=0.3
+            )
+        if config.search and fine_tuning:
             recipe = replace(recipe, learning_rate=1e-3)
         return replace(recipe, **changes)

@@ -13,7 +13,7 @@ from malca.training.processes import World
 from malca.training.recipe import Recipe
 from malca.training.verifier import fit_verifier
 from malca.training.viewpoints import fit_viewpoint_finder
-from malca.training.warps import fit_match_filter, fit_warp_verifier
+from malca.training.warps import fit_match_filter, fit_point_verifier, fit_warp_verifier
 
 
 def starting_point(config: Config, init: MaLCARegistrar | None = None, seed: int = 0) -> MaLCARegistrar:
@@ -85,3 +85,5 @@ def fit_scorers(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed:
         fit_match_filter(registrar, sources, surveys, seed)
     if config.search:
         (fit_verifier if config.rigid else fit_warp_verifier)(registrar, sources, surveys, seed)
+    if config.search and not config.rigid:
+        fit_point_verifier(registrar, sources, -(-surveys // 2), seed)

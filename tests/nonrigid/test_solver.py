@@ -11,15 +11,17 @@ from malca.geometry.transforms import rotation_from_vector
 from malca.matching.correspondences import Correspondences
 from malca.nonrigid.embedded import fit_matches
 from malca.nonrigid.graph import DeformationGraph
-from malca.nonrigid.surface_pair import SurfacePair
+from malca.nonrigid.patches import cloud_patches
+from malca.nonrigid.surface_pair import Shape, SurfacePair
 from malca.ops.least_squares import BlockRows, solve_least_squares, solve_least_squares_torch
 from malca.ops.neighbors import NeighborIndex
 
 
 def solve(points, rows, places):
     points, places = (torch.tensor(x, dtype=torch.float32) for x in (points, places))
-    surface = Surface(NeighborIndex(points), torch.zeros_like(points))
-    surfaces = SurfacePair(surface, surface, torch.eye(4))
+    surface, none = Surface(NeighborIndex(points), torch.zeros_like(points)), torch.empty(0, dtype=torch.long)
+    shape = Shape(surface, cloud_patches(surface), none, points[:0], none, points, False)
+    surfaces = SurfacePair((shape, shape), torch.eye(4))
     correspondences = Correspondences(points[rows], places[rows], torch.ones(len(points))[rows])
     return (surfaces.deformation(fit_matches(surfaces, correspondences)).places - places).norm(dim=1)
 
@@ -69,7 +71,7 @@ def test_limbs_that_nearly_touch_are_not_glued():
 @pytest.mark.parametrize("count", [1, 3, 40, 30_000])
 def test_every_node_is_linked_and_the_graph_stays_small(count):
     points = torch.rand(count, 3) * torch.tensor([170, 170, 0])
-    graph = DeformationGraph(points)
+    graph = DeformationGraph(cloud_patches(Surface(NeighborIndex(points), points)))
     torch.testing.assert_close(graph.attach(points).weights.sum(1), torch.ones(count))
-    assert len(graph.nodes) < 1000
+    assert len(graph.nodes) < 1200
     assert len(graph.nodes) == 1 or len(graph.edges.nodes.unique()) == len(graph.nodes)

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from malca.ops import graphs
-from malca.ops.neighbors import NeighborIndex
 
 clouds = st.builds(
     lambda count, seed: torch.rand(count, 3, generator=torch.Generator().manual_seed(seed)),
@@ -16,10 +15,15 @@ clouds = st.builds(
 
 @given(clouds, st.floats(0.05, 0.5))
 def test_pieces_and_paths(points, radius):
-    steps, rows = NeighborIndex(points).query(points, 4, radius)
-    assert torch.equal(graphs.connected_pieces_torch(rows, rows >= 0), graphs.connected_pieces(rows, rows >= 0))
-    arguments = rows, steps, torch.arange(0, len(points), 7), 0.8
+    distances, count = (points[:, None] - points).norm(dim=-1), len(points)
+    edges = (distances < radius).triu(1).nonzero()
+    assert torch.equal(graphs.connected_pieces_torch(edges, count), graphs.connected_pieces(edges, count))
+    graph = edges, distances[tuple(edges.T)], count
+    arguments = *graph, torch.arange(0, count, 7), 0.8
     torch.testing.assert_close(graphs.path_lengths_torch(*arguments), graphs.path_lengths(*arguments))
+    for search in (graphs.all_path_lengths, graphs.all_path_lengths_torch):
+        expected = graphs.path_lengths(*graph, torch.arange(count), torch.inf)
+        torch.testing.assert_close(search(distances.masked_fill(distances >= radius, torch.inf)), expected)
 
 
 @given(clouds, st.sampled_from([3, 1000]))

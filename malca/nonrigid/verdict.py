@@ -1,0 +1,70 @@
+"""Whether to trust a warp, and which part of the evidence failed."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from malca.config import VerdictConfig
+from malca.geometry.surface import Fit
+from malca.nonrigid.search import Rival
+from malca.nonrigid.whole import Misfit
+from malca.reporting.verdict import Verdict
+
+RIGHT_WITHIN = 3.5  # voxels: a right point's error, and a right warp's mean error
+_LEAST_STIFFNESS = 0.002
+_OVERSTRETCHED, _TORN, _SEEN_THROUGH = 0.13, 0.22, 0.03
+
+
+def whole_log_odds(misfit: Misfit) -> float:
+    """That a warp between whole shapes is right, were it the only one. Holes bare one side only, a lost limb both."""
+    bare = math.sqrt((misfit.bare_source + 0.003) * (misfit.bare_target + 0.003))
+    return min(6.0, -3.0 * math.log(bare / 0.03) - 3.0 * math.log((misfit.stretch + 0.01) / _OVERSTRETCHED))
+
+
+def rival_log_odds(places: Tensor, rivals: Sequence[Rival]) -> float:
+    """Those of the best rival that cannot be right if the warp to ``places`` is."""
+    distinct = (rival for rival in rivals if (rival.places - places).norm(dim=1).mean() > RIGHT_WITHIN)
+    return max((rival.log_odds for rival in distinct), default=-math.inf)
+
+
+def whole_faults(misfit: Misfit) -> str:
+    if misfit.stretch > _OVERSTRETCHED and misfit.bare_source + misfit.bare_target < 0.1:
+        return f"the warp stretches the surface by {misfit.stretch:.0%} on average: the shapes differ too much"
+    return (
+        f"the warp leaves {misfit.bare_source:.0%} of the source's surface and {misfit.bare_target:.0%} of the "
+        "target's bare: a part found no partner"
+    )
+
+
+def view_faults(evidence: Mapping[str, Tensor]) -> str:
+    if (violations := float(evidence["violation_rate"].exp())) > _SEEN_THROUGH:
+        return f"the warp leaves {violations:.0%} of the source bare, where the target's sensor saw empty space"
+    if evidence["mean_strain"].exp() > _TORN:
+        return "the warp stretches or tears the surface to reach its matches"
+    return (
+        f"too little overlap: {1 - evidence['source_overlap']:.0%} of the source's surface is left bare, "
+        f"and {evidence['unmatched_share']:.0%} is far from any match"
+    )
+
+
+def judge_warp(
+    log_odds: float, rival_odds: float, fault: str, fit: Fit, size_ratio: float, config: VerdictConfig
+) -> tuple[Verdict, float]:
+    """The verdict, and the chance that the rival is right instead. ``fault`` words the warp's own worst evidence."""
+    confidence, rival, _ = torch.tensor([log_odds, rival_odds, 0.0]).softmax(0).tolist()
+    slides = fit.stiffness < _LEAST_STIFFNESS and fit.overlap > 0
+    if slides:
+        confidence = min(confidence, config.success_confidence * fit.stiffness / _LEAST_STIFFNESS)
+    if confidence >= config.success_confidence:
+        reason = f"the warped source agrees with the target where they overlap ({fit.overlap:.0%}), with no close rival"
+    elif size_ratio > config.suspect_size_ratio:
+        reason = f"the sizes suggest different units: one cloud is about {size_ratio:,.0f} times as large as the other"
+    elif slides and fit.overlap > 0.3:
+        reason = "the shape slides: like a plane, a tube or a sphere, the overlap leaves a motion unconstrained"
+    elif rival > (1 - confidence) / 2:
+        reason = "a second warp fits about as well: the shape is nearly symmetric, so give landmarks or an initial warp"
+    else:
+        reason = fault
+    return Verdict(confidence >= config.success_confidence, confidence, reason), rival

@@ -1,0 +1,134 @@
+"""The search for the warp between two whole shapes, each of which must cover the other."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from malca.config import WarpConfig
+from malca.geometry.surface import Surface
+from malca.matching.correspondences import Correspondences
+from malca.matching.rematcher import LocalRematcher
+from malca.nonrigid.candidates import rematched
+from malca.nonrigid.embedded import ONTO_SURFACE, Schedule, fit_matches, follow_matches, follow_surface
+from malca.nonrigid.geodesic import GeodesicMatcher, Plan
+from malca.nonrigid.graph import NodeMotions
+from malca.nonrigid.search import Judge, Proposal, Rival, follow_start, improve, weigh
+from malca.nonrigid.solver import nearest_facing
+from malca.nonrigid.starts import Start
+from malca.nonrigid.surface_pair import SurfacePair
+from malca.scans.matched import MatchedPair
+
+_FROM_PLAN: Schedule = ((0.6, 5),)
+_BARE_BEYOND, _PROBED = 1.5, 2  # voxels; every so many points
+_SAME_PLAN, _HOPELESS_PLAN = 0.9, 1.6  # the share of mass that agrees; distortion, times the best plan's
+_ALIKE_EXTENTS, _SYMMETRIC = 1.15, 0.97
+
+
+class Misfit(NamedTuple):
+    """What a warp between whole shapes gets wrong. All are shares."""
+
+    bare_source: float  # of its surface, with none of the other's near it that faces the same way
+    bare_target: float
+    stretch: float  # the mean change in short lengths
+    distortion: float  # the change in the distances along the surface
+
+    @classmethod
+    def of(cls, surfaces: SurfacePair, matcher: GeodesicMatcher, moved: Surface) -> "Misfit":
+        sides = (moved, surfaces.target), (surfaces.target, moved)
+        partners = (nearest_facing(a.points[::_PROBED], a.normals[::_PROBED], b, _BARE_BEYOND)[1] for a, b in sides)
+        bare_source, bare_target = (float((rows < 0).float().mean()) for rows in partners)
+        changes, lengths = surfaces.length_changes(moved)
+        stretch = float((changes.abs() / (lengths + 0.3)).clamp(max=1).mean())
+        return cls(bare_source, bare_target, stretch, matcher.distortion_of(moved))
+
+    @property
+    def cost(self) -> float:
+        """For choosing among the warps of one pair: differences in it are log odds."""
+        bare = self.bare_source + self.bare_target
+        return 2 * math.log(bare + 0.01) + 4 * math.log(self.stretch + 0.04) + 8 * math.log(self.distortion + 0.03)
+
+
+def search_whole(
+    matched: MatchedPair,
+    surfaces: SurfacePair,
+    matcher: GeodesicMatcher,
+    rematcher: LocalRematcher,
+    judge: Judge,
+    start: Start,
+    rigid_poses: Callable[[], Tensor] | None,
+    config: WarpConfig,
+) -> tuple[Proposal, list[Rival]]:
+    """The proposal with the least `Misfit`, and the others with their log odds against it."""
+    scored: list[tuple[float, Misfit, Proposal]] = []
+
+    def consider(proposal: Proposal, prior: float = 0.0) -> None:
+        misfit = Misfit.of(surfaces, matcher, surfaces.moved(proposal.motions))
+        scored.append((misfit.cost - prior, misfit, proposal))
+        scored.sort(key=lambda entry: entry[0])
+
+    def consider_start(start: Start, prior: float = 0.0) -> None:
+        if motions := follow_start(surfaces, start):
+            points = surfaces.source.points[:0]
+            consider(Proposal(Correspondences(points, points, points[:, 0]), motions), prior)
+
+    def covered() -> bool:
+        return bool(scored) and scored[0][1].bare_source + scored[0][1].bare_target < config.covered
+
+    if start.given:
+        consider_start(start, config.initial_prior)
+    if not covered():
+        for plan in _promising(matcher, matcher.plans(config.transport_starts)):
+            matches, motions = matcher.warp(plan)
+            motions = follow_matches(surfaces, matches, motions, _FROM_PLAN)
+            consider(Proposal(matches, follow_surface(surfaces, matches, motions, ONTO_SURFACE[:2], stride=4)))
+        if _extents_alike(surfaces):
+            if not start.given and _turned_alike(surfaces, start.motions):
+                consider_start(start, config.identity_prior)
+            for pose in rigid_poses() if rigid_poses else ():
+                consider_start(Start(surfaces.graph.rigid(matched.to_working(pose)), False, False))
+    if not covered():  # as where a cloud's limbs touch, and its distances take short cuts
+        motions = fit_matches(surfaces, weigh(rematched(matched, rematcher), judge, surfaces.graph))
+        consider(improve(matched, surfaces, judge, config.guide_spreads, motions))
+    (least, _, best), *others = scored
+    rivals = [Rival(other.motions.move(surfaces.attachment), least - cost) for cost, _, other in others]
+    return best, rivals if start.given else [
+        *rivals,
+        *_symmetric_twins(surfaces, best.motions.move(surfaces.attachment)),
+    ]
+
+
+def _symmetric_twins(surfaces: SurfacePair, places: Tensor) -> Iterator[Rival]:
+    """If half a turn maps either shape onto itself, the warp to ``places`` has a twin that is just as good."""
+    for side, surface in enumerate((surfaces.source, surfaces.target)):
+        center, known = surface.points.mean(0), surfaces.landmarks[side] if surfaces.landmarks else surface.points[:0]
+        for axis in torch.linalg.eigh(surface.points.T.cov())[1].T:
+            turn = 2 * axis[:, None] * axis - torch.eye(3, device=axis.device)
+            points, normals = (surface.points - center) @ turn + center, surface.normals @ turn
+            symmetric = (nearest_facing(points[::8], normals[::8], surface, 1.2)[1] >= 0).float().mean() > _SYMMETRIC
+            if symmetric and (((known - center) @ turn + center - known).norm(dim=1) < 2).all():
+                yield Rival(
+                    (places - center) @ turn + center if side else places[surface.tree.query(points)[1][:, 0]], 0.0
+                )
+
+
+def _promising(matcher: GeodesicMatcher, plans: list[Plan]) -> list[Plan]:
+    kept = plans[:1]
+    for plan in plans[1:]:
+        new = all(matcher.agreement(plan, other) < _SAME_PLAN for other in kept)
+        if new and plan.distortion < _HOPELESS_PLAN * plans[0].distortion:
+            kept.append(plan)
+    return kept
+
+
+def _extents_alike(surfaces: SurfacePair) -> bool:
+    """Whether the shapes may differ by little more than a pose."""
+    own, other = (torch.linalg.eigvalsh(surface.points.T.cov()) for surface in (surfaces.source, surfaces.target))
+    return bool((own / other).log().abs().max() < 2 * math.log(_ALIKE_EXTENTS))
+
+
+def _turned_alike(surfaces: SurfacePair, motions: NodeMotions) -> bool:
+    own, other = (points.T.cov() for points in (motions.move(surfaces.attachment), surfaces.target.points))
+    return bool((own - other).norm() < 0.3 * other.norm())

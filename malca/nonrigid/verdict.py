@@ -38,10 +38,11 @@ def whole_faults(misfit: Misfit) -> str:
     )
 
 
-def view_faults(evidence: Mapping[str, Tensor]) -> str:
-    if (violations := float(evidence["violation_rate"].exp())) > _SEEN_THROUGH:
+def view_faults(figures: Mapping[str, Tensor]) -> str:
+    evidence = {name: float(figure) for name, figure in figures.items()}
+    if (violations := math.exp(evidence["violation_rate"])) > _SEEN_THROUGH:
         return f"the warp leaves {violations:.0%} of the source bare, where the target's sensor saw empty space"
-    if evidence["mean_strain"].exp() > _TORN:
+    if math.exp(evidence["mean_strain"]) > _TORN:
         return "the warp stretches or tears the surface to reach its matches"
     return (
         f"too little overlap: {1 - evidence['source_overlap']:.0%} of the source's surface is left bare, "

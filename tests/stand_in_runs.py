@@ -23,7 +23,7 @@ def gradients(preset):
     """Of one training step, on the CPU and on the device."""
     config, found = replace(Config.preset(preset), points=200), []
     network, recipe = MaLCARegistrar.from_config(config).network, Recipe.of(config, 1, pairs=1)
-    batch = BatchStream([(simulate_body_survey, 1)], network.backbone, config.points, recipe)[0]
+    batch = BatchStream([(simulate_body_survey, 1)], network.backbone, config.points, recipe).with_parts(0)
     with StandIn() as stand_in:
         for device in ("cpu", stand_in.device):
             network.zero_grad()

@@ -2,6 +2,7 @@
 
 import base64
 from collections import Counter
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -34,20 +35,23 @@ def check_report(path: StrPath) -> None:
 
 def write_pair_report(pair: PairSummary, path: StrPath, names: tuple[str, str] = ("source", "target")) -> None:
     check_report(path)
+    source, target = words.without_shared_folder(names)
     draw_panels(pair).savefig(picture := BytesIO(), format="png", dpi=130)
     _write(
         "pair.html",
         path,
         pair=pair,
-        names=names,
+        names=(source, target),
         picture=base64.b64encode(picture.getvalue()).decode(),
         candidates=[(confidence, *_departure(pair, transform)) for transform, confidence in pair.candidates],
-        charts={"view": charts.pair_scene(pair, names)},
+        charts={"view": charts.pair_scene(pair, (source, target))},
     )
 
 
 def write_site_report(site: SiteSummary, path: StrPath) -> None:
     check_report(path)
+    names = words.without_shared_folder([station.name for station in site.stations])
+    site = replace(site, stations=[replace(each, name=name) for each, name in zip(site.stations, names, strict=True)])
     sizes = Counter(station.group for station in site.stations)
     drawn = [group for group, size in sorted(sizes.items()) if size > 1 or group == 0][:_MOST_GROUPS_DRAWN]
     used = sorted((link for link in site.links if not link.rejection), key=_worst_first)

@@ -1,6 +1,9 @@
 """Figures as a reader wants them."""
 
 import math
+import os
+import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,6 +19,11 @@ def length(value: float) -> str:
 
 def headline(success: bool) -> str:
     return "Aligned" if success else "No reliable alignment"
+
+
+def without_shared_folder(names: Sequence[str]) -> list[str]:
+    folder = re.sub(r"[^/\\]*\Z", "", os.path.commonprefix(names))  # noqa: RUF071 (a name need not be a path)
+    return [name.removeprefix(folder) for name in names]
 
 
 def sentence(text: str) -> str:

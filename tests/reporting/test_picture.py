@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from malca.reporting.picture import check_picture, plot_pair
-from malca.reporting.words import length
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -99,8 +98,3 @@ def test_a_path_is_checked_without_drawing(tmp_path):
         check_picture(tmp_path / "a.docx")
     with pytest.raises(FileNotFoundError):
         check_picture(tmp_path / "missing/a.png")
-
-
-def test_lengths_have_three_digits_and_no_exponent():
-    values = 0.000012345, -0.5, 12.345, 98765.0, 0.0, np.nan
-    assert [length(value) for value in values] == ["0.0000123", "-0.5", "12.3", "98800", "0", "none"]

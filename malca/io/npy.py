@@ -68,7 +68,7 @@ def _write_array(file: IO[bytes], columns: Columns, dtype: np.dtype, shape: tupl
 
 
 def read_archive(path: Path) -> PointCloud:
-    with decoding("a NumPy archive"), np.load(path) as archive:
+    with path.open("rb") as file, decoding("a NumPy archive"), np.load(file) as archive:
         arrays = {name: np.asarray(archive[name]) for name in archive.files}
     return cloud_from_arrays(arrays)
 

@@ -11,14 +11,21 @@ from torch import Tensor
 from malca.config import VerdictConfig
 from malca.geometry.scale import sample_rows
 from malca.geometry.surface import Fit, Surface, measure_fit
-from malca.geometry.transforms import rotate, transform
+from malca.geometry.transforms import cross_matrix, rotate, to_matrix, transform
 from malca.matching.correspondences import Correspondences
 from malca.ops.neighbors import NeighborIndex
 from malca.reporting.verdict import Verdict, reach_verdict
-from malca.result import PointMatches, Registration
+from malca.result import Candidate, PointMatches, Registration
+from malca.scans.dense import DenseCloud
+from malca.scans.distances import Overlap, measure_overlap
+from malca.scans.frame import Frame
 from malca.scans.matched import MatchedPair
 from malca.scans.pair import ScanPair
+from malca.scans.prepared import PreparedScan
 from malca.warp_field import WarpField
+
+_SAMPLES, _PROBES = 20_000, 600
+_ROUNDING = 2e-5
 
 
 class Outcome(NamedTuple):
@@ -31,36 +38,104 @@ class Outcome(NamedTuple):
     field: WarpField | None = None
     verdict: Verdict | None = None  # if the pipeline has reached its own
     reliability: Callable[[np.ndarray], np.ndarray] | None = None
+    information: Tensor | None = None  # (6, 6), of a step of the pose
+    rivals: tuple[tuple[Tensor, float], ...] = ()  # the other poses, each with its chance
 
 
 def report(pair: ScanPair, outcome: Outcome, config: VerdictConfig) -> Registration:
-    matched, pose, confidence, rival, matches, warped, field, verdict, reliability = outcome
-    source, target = matched.scans
-
-    def for_caller(own: Tensor, other: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        return source.frame.to_caller(own).numpy(force=True), target.frame.to_caller(other).numpy(force=True)
-
-    def located(found: Correspondences) -> PointMatches:
-        return PointMatches(*for_caller(found.source, found.target), found.weights.numpy(force=True))
-
-    points, normals = source.surface.points, source.surface.normals
-    fit = measure_fit(warped or Surface(NeighborIndex(transform(pose, points)), rotate(pose, normals)), target.surface)
+    matched, pose, field = outcome.matched, outcome.pose.cpu(), outcome.field
+    scans, samples = pair.dense(matched), _samples(pair)
+    matrix = _to_caller(pose, scans)
+    overlap = _measure_overlap(outcome, scans, samples[0])
+    verdict = outcome.verdict or reach_verdict(
+        outcome.confidence, outcome.rival, _coarse_fit(outcome), pair.size_ratio, config
+    )
+    rivals = (Candidate(_to_caller(other, scans), chance) for other, chance in outcome.rivals)
+    own, other = (scan.frame.to_caller(scan.coarse.points).numpy() for scan in scans)
     return Registration(
-        matched.to_caller(pose).numpy(force=True),
-        *(verdict or reach_verdict(confidence, rival, fit, pair.size_ratio, config)),
-        rival, fit.overlap, fit.residual * matched.voxel_size, pair.voxel_size,
-        (pair.source.dropped, pair.target.dropped), located(matches), located(matched.locate(matched.matches)),
-        for_caller(points, target.surface.points), field, pair.target.cloud.frame, reliability,
-    )  # fmt: skip
+        matrix,
+        *verdict,
+        rival_confidence=outcome.rival,
+        overlap=overlap.share,
+        residual=overlap.residual * matched.voxel_size,
+        voxel_size=pair.voxel_size,
+        dropped=(pair.source.dropped, pair.target.dropped),
+        matches=_on_real_points(outcome.matches, pair, scans),
+        initial_matches=_on_real_points(matched.locate(matched.matches), pair, scans),
+        previews=(own, other),
+        warp_field=field,
+        samples=samples,
+        information=_information_to_caller(outcome.information, matrix, scans[1].frame),
+        candidates=(Candidate(matrix, verdict.confidence), *rivals),
+        target_frame=pair.target.cloud.frame,
+        _surface=scans[1],
+        _reliability=outcome.reliability,
+    )
 
 
 def report_unlike_sizes(pair: ScanPair, initial: Tensor | None, config: VerdictConfig) -> Registration:
     """For clouds so unlike in size that the smaller would fill only a few voxels."""
-    nothing = PointMatches(np.empty((0, 3)), np.empty((0, 3)), np.empty(0))
-    own, other = (sample_rows(scan.points, 5000).double().numpy().copy() for scan in pair.scans)
+    nothing, samples = PointMatches(np.empty((0, 3)), np.empty((0, 3)), np.empty(0)), _samples(pair)
+    matrix = initial.numpy() if isinstance(initial, Tensor) else np.eye(4)
     return Registration(
-        (torch.eye(4) if initial is None else initial).double().numpy(),
-        *reach_verdict(0.0, 0.0, Fit(0.0, math.nan, 0.0), pair.size_ratio, config),
-        0.0, 0.0, math.nan, pair.voxel_size, (pair.source.dropped, pair.target.dropped), nothing, nothing, (own, other),
-        None, pair.target.cloud.frame,
+        matrix, *reach_verdict(0.0, 0.0, Fit(0.0, math.nan, 0.0), pair.size_ratio, config),
+        0.0, 0.0, math.nan, pair.voxel_size, (pair.source.dropped, pair.target.dropped), nothing, nothing,
+        previews=(samples[0][::4], samples[1][::4]), samples=samples, candidates=(Candidate(matrix, 0.0),),
+        target_frame=pair.target.cloud.frame,
     )  # fmt: skip
+
+
+def _samples(pair: ScanPair) -> tuple[np.ndarray, np.ndarray]:
+    own, other = (sample_rows(scan.points, _SAMPLES).numpy().astype(float) for scan in pair.scans)
+    return own, other
+
+
+def _to_caller(pose: Tensor, scans: tuple[DenseCloud, DenseCloud]) -> np.ndarray:
+    """A scale in ``pose`` is kept; rounding is not one."""
+    source, target, pose = scans[0].frame, scans[1].frame, pose.double()
+    u, sizes, vh = torch.linalg.svd(pose[:3, :3])
+    linear = u @ vh * (1 if (sizes - 1).abs().max() < _ROUNDING else sizes.mean())
+    return to_matrix(linear, target.to_caller(pose[:3, 3]) - linear @ source.center).numpy()
+
+
+def _coarse_fit(outcome: Outcome) -> Fit:
+    pose, (source, target) = outcome.pose, (scan.surface for scan in outcome.matched.scans)
+    return measure_fit(
+        outcome.warped or Surface(NeighborIndex(transform(pose, source.points)), rotate(pose, source.normals)), target
+    )
+
+
+def _measure_overlap(outcome: Outcome, scans: tuple[DenseCloud, DenseCloud], sample: np.ndarray) -> Overlap:
+    """Of the cloud that lies more on the other. A warp has no inverse, so the target's share is then the voxels'."""
+    if outcome.field:
+        warped = torch.from_numpy(outcome.field(sample_rows(torch.from_numpy(sample), _PROBES).numpy()))
+        overlap = measure_overlap(scans[1], scans[1].frame.to_working(warped))
+        return overlap._replace(share=max(overlap.share, _coarse_fit(outcome).overlap))
+    pose = outcome.pose.cpu().float()
+    ways = zip(scans, scans[::-1], (pose, torch.linalg.inv(pose)), strict=True)
+    return max(measure_overlap(other, transform(move, sample_rows(own.points, _PROBES))) for own, other, move in ways)
+
+
+def _on_real_points(matches: Correspondences, pair: ScanPair, scans: tuple[DenseCloud, DenseCloud]) -> PointMatches:
+    def snap(places: Tensor, prepared: PreparedScan, dense: DenseCloud) -> tuple[np.ndarray, np.ndarray]:
+        nearest = dense.tree.query(places.cpu())[1][:, 0]
+        if prepared.mesh:
+            points = dense.frame.to_caller(dense.points[nearest])
+            return points.numpy(), prepared.mesh.nearest_vertices(points).numpy()
+        rows = dense.rows[nearest.numpy()]
+        return prepared.points.numpy()[rows].astype(float), prepared.caller_rows(rows)
+
+    (own, own_rows), (other, other_rows) = map(snap, matches[:2], pair.scans, scans)
+    return PointMatches(own, other, matches.weights.numpy(force=True), own_rows, other_rows)
+
+
+def _information_to_caller(information: Tensor | None, matrix: np.ndarray, target: Frame) -> np.ndarray:
+    """From a step about the target's centre, in voxels, to a motion of the source's frame."""
+    if information is None:
+        return np.zeros((6, 6))
+    pose = torch.from_numpy(matrix)
+    linear, pivot = pose[:3, :3], transform(torch.linalg.inv(pose), target.center[None])[0]
+    change = torch.block_diag(linear / linear[0].norm(), linear / target.voxel_size)
+    change[3:, :3] = -change[3:, 3:] @ cross_matrix(pivot)
+    information = change.T @ information @ change
+    return ((information + information.T) / 2).numpy()

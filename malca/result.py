@@ -6,25 +6,43 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from malca.io import ReferenceFrame
 from malca.io.motion import Affine
 from malca.io.objects import move_like
+from malca.ops.threads import fork_safe
+from malca.scans.dense import DenseCloud
+from malca.scans.distances import distances_to
 from malca.scans.inputs import as_points
 from malca.warp_field import WarpField
 
 
 @dataclass(frozen=True, eq=False)
 class PointMatches:
-    """Matched places ``(K, 3)`` in each cloud, and scores ``(K,)``. A place is the centroid of a few points."""
+    """Matched points ``(K, 3)`` of each cloud, their scores ``(K,)``, and their rows ``(K,)`` in the caller's arrays.
+
+    ``source_points`` is ``source[source_rows]``. On a mesh a point is anywhere on a face, and its row is that of the
+    nearest vertex.
+    """
 
     source_points: np.ndarray
     target_points: np.ndarray
     scores: np.ndarray
+    source_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    target_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     def __len__(self) -> int:
         return len(self.scores)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A 4x4 pose that was weighed, and the estimated chance that it is the right one."""
+
+    transform: np.ndarray
+    confidence: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +55,19 @@ class Registration:
         confidence: the estimated chance that it is right.
         reason: the verdict in plain words.
         rival_confidence: the estimated chance that one of the other candidate poses is right instead.
-        overlap: the larger of the shares of each cloud that lie on the other.
-        residual: the root mean square distance from the overlapping points to the other surface; NaN without overlap.
+        overlap: the larger of the shares of each cloud's points that lie on the other, within five times the noise.
+        residual: the root mean square distance from those points to the other surface; NaN without overlap.
         voxel_size: the length from which all others were derived.
         dropped: how many rows of the source and of the target were not finite, or were piles of zeros.
         matches: feature matches after rematching; never ICP's nearest points.
         initial_matches: the matcher's own, before rematching.
         previews: the source and the target, thinned to about the voxel size.
         warp_field: of a non-rigid registration, whose ``transform`` is only the best rigid part; otherwise None.
+        samples: up to 20,000 of the source's and of the target's own points.
+        information: 6x6, the inverse covariance of the rotation vector and then the shift of a small motion E of the
+            source's frame, with ``truth = transform @ E``. It is zero for a warp, and without overlap.
+        candidates: the distinct poses that were weighed, the best first. The first is ``transform``.
+        scale: the factor that ``transform`` includes; 1 unless a scale was asked for.
         target_frame: what the target's file said of its frame, which `align` hands on.
     """
 
@@ -61,6 +84,11 @@ class Registration:
     initial_matches: PointMatches = field(repr=False)
     previews: tuple[np.ndarray, np.ndarray] = field(repr=False)
     warp_field: WarpField | None = field(default=None, repr=False)
+    samples: tuple[np.ndarray, np.ndarray] = field(default=(np.empty((0, 3)), np.empty((0, 3))), repr=False)
+    information: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)), repr=False)
+    candidates: tuple[Candidate, ...] = field(default=(), repr=False)
+    scale: float = 1.0
+    _surface: DenseCloud | None = field(default=None, repr=False)
     target_frame: ReferenceFrame = field(default=ReferenceFrame(), repr=False)
     _reliability: Callable[[np.ndarray], np.ndarray] | None = field(default=None, repr=False)
 
@@ -87,6 +115,21 @@ class Registration:
         """
         motion = Affine(self.transform) if self.warp_field is None else self.warp_field.motion
         return move_like(cloud, motion, self.target_frame)
+
+    @fork_safe
+    @torch.inference_mode()
+    def distances(self, points: Any) -> np.ndarray:
+        """For source ``points`` ``(N, 3)``, once moved, the signed distance ``(N,)`` to the target's surface.
+
+        It is NaN outside the overlap: past the target's rim, or more than about four voxels off. It is positive outside
+        a mesh, and on the sensor's side of a scan. Without a sensor it is positive above a terrain, and else away from
+        the target's centre.
+        """
+        moved = self.warp(as_points(points, "points"))
+        if self._surface is None:
+            return np.full(len(moved), np.nan)
+        with torch.autocast("cpu", enabled=False):
+            return distances_to(self._surface, moved)
 
     def reliability(self, points: Any) -> np.ndarray:
         """For source ``points`` ``(N, 3)``, the chance ``(N,)`` that each is put in the right place.

@@ -5,9 +5,18 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class FinishConfig:
-    """The refinement after the search."""
+    """The refinement on the real points."""
 
-    radii: tuple[float, ...] = (2.5, 2.0, 2.0, 2.0, 2.0, 2.0)  # voxels, for each step
+    reach: float = 2.0  # voxels, within which a point finds its partner
+    tukey: float = 4.5  # standard deviations of the estimated noise, at which a residual counts for nothing
+    steps: int = 15  # at most
+    first_sample: int = 800  # points of each cloud
+    largest_sample: int = 40_000
+    block_size: float = 6.0  # voxels; neighbours within a block may share an error, or have moved together
+    moved_block: float = 5.0  # a block's mean residual over the median block's, at which it counts half
+    enough_design_effect: float = 4.0  # the pose's variance over the sample's own, above which no points are added
+    bent_tukey: float = 20.0  # for scans whose errors are smooth and everywhere, so that none is an outlier
+    match_weight: float = 30.0  # all feature matches together count as this many points with a noise of one voxel
 
 
 @dataclass(frozen=True)

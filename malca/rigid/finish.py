@@ -1,63 +1,79 @@
-"""From a chosen pose to the final one: refinement on the finest level."""
+"""The finish: the pose on the real points of the overlap, with as many of them as still move it."""
 
-import torch
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
 from torch import Tensor
 
 from malca.config import FinishConfig
-from malca.geometry.normals import fit_normals
-from malca.geometry.scale import sample_rows
-from malca.geometry.surface import Surface
-from malca.geometry.transforms import transform
 from malca.matching.correspondences import Correspondences
-from malca.ops.neighbors import NeighborIndex
-from malca.ops.threads import side_by_side
-from malca.rigid.refinement import refine_poses
-from malca.scans.encoded import EncodedScan
-from malca.scans.matched import MatchedPair
+from malca.rigid.adjustment import Adjustment
+from malca.rigid.change import pose_on_stable_part
+from malca.rigid.contacts import Contacts, Samples, Scans
+from malca.rigid.sampling import sample_overlap
 
-_FINE_RADII, _FINE_NEIGHBORS = (0.6, 0.6, 0.6), 10
-_EXACT = 0.115  # the mean distance between the surfaces
-_POINTS = 6000
-_MATCH_SHARE = 0.005
-_CAMERA_FOCUS = 0.75  # the length of the mean ray: 1 for a narrow view, 0.5 for a half sphere
+_LEAST_EQUATIONS = 12
+_SETTLED = 6.0  # a step's size in the pose's own variances; about what another sample would change
+_STABLE = 0.7  # the noise on the stable part over that on all, below which the rest has moved
+_SUSPECT_CHANGE = 3.0  # the design effect from which a part of the scene may have moved
 
 
-def refine(matched: MatchedPair, pose: Tensor, matches: Correspondences, config: FinishConfig) -> Tensor:
-    """On the pyramid's finest level and then, if the scans are exact enough to gain by it, at half a voxel."""
-    source, target = matched.source, matched.target
-    rows = sample_rows(torch.arange(len(source.surface.normals), device=pose.device), _POINTS)
-    source_noise = _depth_noise(source)
-    target_noise = None if source_noise is None else _depth_noise(target)
-    variances = None if source_noise is None or target_noise is None else (source_noise[rows], target_noise)
-    correspondences = Correspondences(*(part[None] for part in matches))
-    points, normals = source.surface.points[rows], source.surface.normals[rows]
-    poses, roughness = refine_poses(
-        pose[None], points, normals, target.surface, correspondences, _MATCH_SHARE, config.radii, variances
-    )
-    if roughness > _EXACT:
-        return poses[0]
-    own, other = side_by_side(NeighborIndex, source.points, target.points)
-    points = sample_rows(source.points, _POINTS)
-    partners = other.query(transform(poses[0], points), 1, 1.0)[1][:, 0]
-    if not (touching := partners >= 0).any():
-        return poses[0]
-    fine = side_by_side(_fine_surface, (own, points[touching]), (other, other.points[partners[touching].unique()]))
-    return refine_poses(poses, fine[0].points, fine[0].normals, fine[1], correspondences, _MATCH_SHARE, _FINE_RADII)[0][
-        0
-    ]
+class Fit(NamedTuple):
+    pose: Tensor  # (4, 4) float64, between the working frames
+    adjustment: Adjustment | None  # the last one; None without overlap
+    samples: Samples
+    changed: bool = False  # whether a side of the scene was left out
 
 
-def _fine_surface(cloud_and_sample: tuple[NeighborIndex, Tensor]) -> Surface:
-    cloud, points = cloud_and_sample
-    rows = cloud.query(points, min(_FINE_NEIGHBORS, len(cloud.points)))[1]
-    return Surface(NeighborIndex(points), fit_normals(cloud.points, rows))
+@dataclass(frozen=True)
+class Finish:
+    """``matches`` hold the directions that the surfaces leave free. ``scaled`` also fits one uniform scale."""
 
+    scans: Scans
+    config: FinishConfig
+    matches: Correspondences | None = None
+    scaled: bool = False
+    find_cameras: Callable[[], tuple[Tensor, Tensor] | None] = lambda: None  # called only for bent scans
 
-def _depth_noise(scan: EncodedScan) -> Tensor | None:
-    """A camera triangulates, so its variance grows with the fourth power of range. A lidar's does not."""
-    # Searched for, so that the pose does not depend on where the frame's origin lies.
-    if (viewpoint := scan.sensor_place) is None:
-        return None
-    rays = scan.surface.points - viewpoint
-    ranges = rays.norm(dim=-1).clamp(min=1)
-    return ranges**4 if (rays / ranges[:, None]).mean(0).norm() > _CAMERA_FOCUS else None
+    def __call__(self, pose: Tensor) -> Fit:
+        return self.complete(self.settle(pose))
+
+    def settle(self, pose: Tensor) -> Fit:
+        """On a small sample: enough to tell the pose from its rivals."""
+        samples = sample_overlap(self.scans, pose.double(), self.config.first_sample, self.config.reach)
+        fit = self.converge(samples, pose.double(), self.config.steps)
+        if fit.adjustment is None or fit.adjustment.design_effect < _SUSPECT_CHANGE:
+            return fit
+        if (start := pose_on_stable_part(fit.adjustment)) is not None:
+            stable = self.converge(samples, start, self.config.steps)
+            if stable.adjustment and stable.adjustment.noise.median() < _STABLE * fit.adjustment.noise.median():
+                return stable._replace(changed=True)
+        return fit
+
+    def complete(self, fit: Fit) -> Fit:
+        """With more points, unless the errors that neighbours share already outweigh those of the sample."""
+        config = self.config
+        if fit.adjustment is None:
+            return fit
+        if (effect := fit.adjustment.design_effect) > config.enough_design_effect:
+            if fit.changed:
+                return fit
+            lenient = replace(self, config=replace(config, tukey=config.bent_tukey, moved_block=math.inf))
+            return lenient.converge(fit.samples, fit.pose, 2, self.find_cameras())
+        growth = 4 * config.enough_design_effect / max(effect - 1.5, 0.1)
+        count = min(config.largest_sample, int(config.first_sample * growth))
+        return self.converge(sample_overlap(self.scans, fit.pose, count, config.reach), fit.pose, 2)
+
+    def converge(self, samples: Samples, pose: Tensor, steps: int, cameras: tuple[Tensor, Tensor] | None = None) -> Fit:
+        fit = Fit(pose, None, samples)
+        for _ in range(steps):
+            equations = Contacts(self.scans, samples, fit.pose, self.config.reach).equations(cameras)
+            if len(equations.residuals) < _LEAST_EQUATIONS:
+                break
+            adjustment = Adjustment(equations, fit.pose, self.matches, self.config, self.scaled)
+            fit = Fit(adjustment.pose, adjustment, samples)
+            if adjustment.progress < _SETTLED * adjustment.design_effect:
+                break
+        return fit

@@ -9,6 +9,7 @@ import torch
 from malca.config.search import ViewpointRule
 from malca.geometry.scale import shared_voxel_size
 from malca.ops.threads import side_by_side
+from malca.scans.dense import DenseCloud
 from malca.scans.encoded import EncodedScan
 from malca.scans.encoder import Encoder
 from malca.scans.matched import MatchedPair, fuse_scales, match_scans
@@ -43,6 +44,16 @@ class ScanPair:
         network = self.encoder.network
         scans = side_by_side(encode, *self.scans) if network.device.type == "cpu" else map(encode, self.scans)
         return match_scans(network, *scans)
+
+    def dense(self, matched: MatchedPair) -> tuple[DenseCloud, DenseCloud]:
+        """Both clouds at their own resolution, in the working frames of ``matched``."""
+
+        def indexed(side: int) -> DenseCloud:
+            dense = self.scans[side].dense(matched.scans[side])
+            dense.thickness  # noqa: B018 (builds its tree on this thread)
+            return dense
+
+        return side_by_side(indexed, 0, 1)
 
     def match_fused(self, scales: Sequence[float], rule: ViewpointRule) -> MatchedPair:
         return fuse_scales([self.match(scale, rule) for scale in scales])

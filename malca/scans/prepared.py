@@ -15,7 +15,11 @@ from malca.geometry.mesh import Mesh
 from malca.geometry.outside import Outside, find_outside
 from malca.geometry.scale import robust_center, voxel_size_for
 from malca.geometry.strays import find_strays
+from malca.geometry.surface import Surface
+from malca.ops.neighbors import NeighborIndex
+from malca.scans.dense import DenseCloud, DenseMesh
 from malca.scans.encoded import EncodedScan
+from malca.scans.frame import Frame
 from malca.scans.inputs import CleanCloud, as_position, clean_cloud
 
 _FINEST, _COARSEST = 16, 40  # how far a given voxel size may be from the cloud's own
@@ -35,6 +39,7 @@ class PreparedScan:
     outside: Outside | None = field(default=None, repr=False)  # of a whole shape, if a model asked
     reused: bool = False  # whether it outlives a call
     encodings: dict[tuple[Hashable, ViewpointRule], EncodedScan] = field(default_factory=dict, repr=False)
+    _dense: tuple[EncodedScan, DenseCloud] | None = field(default=None, repr=False)
 
     @property
     def mesh(self) -> Mesh | None:
@@ -62,12 +67,27 @@ class PreparedScan:
         return np.where(np.isin(rows, dropped)[:, None], np.nan, kept.astype(float))
 
     def caller_rows(self, rows: np.ndarray) -> np.ndarray:
-        """The caller's rows ``(K,)`` for ``rows`` of `points`; for a mesh, the nearest vertex."""
-        if self.mesh:
-            return self.mesh.nearest_vertices(self.points[rows]).numpy()
+        """The caller's rows ``(K,)`` for ``rows`` of `points`."""
         for left_out in (self.strays, self.cloud.dropped_rows):
             rows = rows + np.searchsorted(left_out - np.arange(len(left_out)), rows, "right")
         return rows
+
+    def dense(self, encoded: EncodedScan) -> DenseCloud:
+        """This scan at its own resolution, in the working frame of one of its encodings."""
+        if (latest := self._dense) is None or latest[0] is not encoded:
+            frame, coarse = Frame(self.center, encoded.frame.voxel_size), encoded.surface
+            if not coarse.normals.is_cpu:
+                coarse = Surface(NeighborIndex(coarse.points.cpu()), coarse.normals.cpu())
+            viewpoint = None if encoded.viewpoint is None else encoded.viewpoint.cpu()
+            self._dense = latest = (
+                encoded,
+                (
+                    DenseMesh(self.mesh, frame, coarse)
+                    if self.mesh
+                    else DenseCloud(self.points, frame, coarse, viewpoint, encoded.viewpoint_is_exact)
+                ),
+            )
+        return latest[1]
 
     def kept(self, voxel_size: float | None) -> Self:
         """A copy that shares no memory with the caller's cloud, and is meant to be used again."""

@@ -1,0 +1,99 @@
+"""The shape of a cloud about each of its points: a plane, a line or a volume."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from malca._tensors import gather
+from malca.ops.eigen import symmetric_eigen
+
+# Ratios of a patch's variances.
+_THIN, _NARROW = 0.25, 0.06  # least over middle, below which it is flat; middle over greatest, below which it is a line
+_AS_THIN = 1.5  # along a coarser normal over the least, up to which the patch does not contradict that normal
+
+
+class Patches(NamedTuple):
+    """Columns of one table ``(N, 18)``, so that rows are taken and joined in one call."""
+
+    table: Tensor
+
+    @classmethod
+    def of(
+        cls, points: Tensor, axes: Tensor, variances: Tensor, line: Tensor, volume: Tensor, lift: Tensor
+    ) -> "Patches":
+        return cls(torch.cat([points, axes.flatten(1), variances, line[:, None], volume[:, None], lift[:, None]], 1))
+
+    @property
+    def points(self) -> Tensor:
+        """``(N, 3)``, the cloud's own."""
+        return self.table[:, :3]
+
+    @property
+    def normals(self) -> Tensor:
+        """``(N, 3)``, of any sign."""
+        return self.table[:, 3:6]
+
+    @property
+    def axes(self) -> Tensor:
+        """``(N, 3, 3)``: rows from the normal to the longest direction."""
+        return self.table[:, 3:12].unflatten(1, (3, 3))
+
+    @property
+    def variances(self) -> Tensor:
+        """``(N, 3)``, along the axes."""
+        return self.table[:, 12:15]
+
+    @property
+    def extents(self) -> Tensor:
+        """``(N,)``: the mean squared radius."""
+        return self.table[:, 13] + self.table[:, 14]
+
+    @property
+    def is_line(self) -> Tensor:
+        return self.table[:, 15] > 0
+
+    @property
+    def is_volume(self) -> Tensor:
+        return self.table[:, 16] > 0
+
+    @property
+    def lifts(self) -> Tensor:
+        """``(N,)``: from each point to its patch's plane, along the normal."""
+        return self.table[:, 17]
+
+    @property
+    def smoothed(self) -> Tensor:
+        """``(N, 3)``: the points moved along their normals onto their patches' planes."""
+        return torch.addcmul(self.points, self.normals, self.lifts[:, None])
+
+    def take(self, rows: Tensor) -> "Patches":
+        return Patches(gather(self.table, rows))
+
+
+def fit_patches(points: Tensor, neighbors: Tensor, coarse_normals: Tensor) -> Patches:
+    """Of ``points`` ``(N, 3)`` with their ``neighbors`` ``(N, K, 3)``.
+
+    ``coarse_normals`` ``(N, 3)``, from wider neighbourhoods and short where those are no planes, are taken wherever
+    the patch does not contradict them. They are steadier under noise, and see the surface under a scanner's ring.
+    """
+    count = neighbors.shape[1]
+    centers = neighbors.new_full((len(points), 1, count), 1 / count) @ neighbors
+    offsets = neighbors - centers
+    covariances = offsets.mT @ offsets / count
+    variances, axes = symmetric_eigen(covariances)
+    (least, middle, greatest), axes = variances.clamp(min=0).unbind(1), axes.mT
+    line = middle <= _NARROW * greatest
+    coarse = F.normalize(coarse_normals, dim=1)
+    across = dot((covariances * coarse[:, None]) @ coarse.new_ones(3), coarse).clamp(min=0)
+    adopted = (dot(coarse_normals, coarse_normals) > 0.8) & (across <= _AS_THIN * torch.where(line, middle, least))
+    volume = (least > _THIN * middle) & ~line & ~adopted
+    axes = torch.cat([torch.where(adopted[:, None], coarse, axes[:, 0])[:, None], axes[:, 1:]], 1)
+    variances = torch.stack([torch.where(adopted, across, least), middle, greatest], 1)
+    return Patches.of(points, axes, variances, line & ~adopted, volume, dot(centers[:, 0] - points, axes[:, 0]))
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """Over a last axis of 3; several times faster than a sum over so short an axis."""
+    return (a * b) @ a.new_ones(3)

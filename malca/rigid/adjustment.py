@@ -1,0 +1,147 @@
+"""One robust least-squares adjustment of a pose to fixed equations, and the uncertainty that is left."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from malca._tensors import gather
+from malca.config import FinishConfig
+from malca.geometry.patches import dot
+from malca.geometry.transforms import motion_jacobian, rotation_from_vector, to_matrix, transform
+from malca.matching.correspondences import Correspondences
+from malca.ops.sums import sum_by_label
+from malca.ops.voxels import voxel_pool
+from malca.rigid.contacts import Equations
+from malca.rigid.sampling import leverages, plane_jacobian
+
+_REWEIGHTINGS = 3
+_MEDIAN_TO_SIGMA, _LEAST_FACTOR = 1.48, 0.05
+_ROBUST_SLOPE = 0.85  # the mean slope of Tukey's influence over its mean weight
+_MEDIAN_OF = 1000
+_MOSTLY_NOISE = 0.3  # the share of a motion's stiffness on which the two scans' normals disagree
+_REAL_SLOPE = 4.0  # times the normals' usual disagreement
+
+
+class Adjustment:
+    """The noise is estimated from the residuals. A step is a rotation vector, a shift and any log scale, in float64.
+
+    Attributes:
+        pose: ``(4, 4)``, after the step.
+        residuals, noise, weights: ``(E,)``, after the step.
+        hessian: ``(P, P)``, of the surfaces alone.
+    """
+
+    def __init__(
+        self, equations: Equations, pose: Tensor, matches: Correspondences | None, config: FinishConfig, scaled: bool
+    ) -> None:
+        self.equations, self.config = equations, config
+        self.jacobian, self.holding = _without_false_slopes(equations, scaled)
+        self.blocks = voxel_pool(equations.places, config.block_size)[1].long()
+        self._leverages, self._spreads = leverages(self.jacobian), equations.spreads.double()
+        self.residuals = before = equations.residuals.double()
+        prior, pull = _match_terms(pose, matches, config.match_weight, scaled)
+        for _ in range(_REWEIGHTINGS):
+            self.noise = self._estimate_noise()
+            self.weights = (1 - (self.residuals / (config.tukey * self.noise)).square()).clamp(min=0).square()
+            self.weights *= self._stability() / self.noise.square()
+            weighted = self.jacobian.T * self.weights
+            self.hessian = weighted @ self.jacobian
+            step = torch.linalg.solve_ex(self.hessian + prior, weighted @ before + pull).result.nan_to_num(0, 0, 0)
+            self.residuals = before - self.jacobian @ step
+        self.progress = float(step @ self.hessian @ step)  # in the pose's own variances
+        self.pose = step_pose(step, pose)
+
+    @cached_property
+    def design_effect(self) -> float:
+        """The pose's variance over what independent residuals would give. Errors that neighbours share raise it."""
+        scores = self.jacobian * (self.weights * self.residuals)[:, None]
+        sums, independent = self._by_block(scores), scores.T @ scores
+        independent += (1e-9 * independent.diagonal() + 1e-12).diag()
+        return max(1.0, float(torch.linalg.solve(independent, sums.T @ sums).trace()) / len(independent))
+
+    @property
+    def information(self) -> Tensor:
+        """``(6, 6)``: the inverse covariance of a step, by the scatter of the residuals themselves."""
+        scores = self.jacobian * (self.weights * self.residuals)[:, None]
+        hessian = self.hessian + (1e-9 * self.hessian.diagonal() + 1e-9).diag()
+        scatter = max(float(torch.linalg.solve(hessian, scores.T @ scores).trace()) / len(hessian), 1e-3)
+        return self.hessian[:6, :6] * _ROBUST_SLOPE**2 / (scatter * self.design_effect)
+
+    def _by_block(self, values: Tensor) -> Tensor:
+        return sum_by_label(values, self.blocks, int(self.blocks.max()) + 1)
+
+    def _estimate_noise(self) -> Tensor:
+        """By a median in which each motion has the same say, so that a plane does not outvote what stands on it."""
+        ratios, kinds = (self.residuals / self._spreads).abs(), self.equations.kinds
+        if not kinds[-1]:
+            factors = weighted_median(ratios, self._leverages)
+        else:
+            medians = [weighted_median(ratios[kinds == kind], self._leverages[kinds == kind]) for kind in range(4)]
+            factors = gather(torch.stack(medians), kinds)
+        return self._spreads * (_MEDIAN_TO_SIGMA * factors).clamp(min=_LEAST_FACTOR)
+
+    def _stability(self) -> Tensor:
+        """``(E,)``: low in blocks that have moved as a whole, even by less than the noise of one point."""
+        scores = (self.residuals / self.noise).clamp(-self.config.tukey, self.config.tukey)
+        columns = (
+            self.equations.directions * scores[:, None],
+            torch.ones_like(scores)[:, None],
+            self._leverages[:, None],
+        )
+        sums = self._by_block(torch.cat(columns, 1))
+        offsets = dot(sums[:, :3], sums[:, :3]) / sums[:, 3]
+        usual = weighted_median(offsets, sums[:, 4]).clamp(min=0.3)
+        return gather(1 / (1 + (offsets / (self.config.moved_block**2 * usual)).square()), self.blocks)
+
+
+def _without_false_slopes(equations: Equations, scaled: bool) -> tuple[Tensor, Tensor]:
+    """The Jacobian ``(E, P)`` in which noisy normals resist no motion that the surface allows, and `holding`.
+
+    Otherwise a large plane would pass for stiff, and a small object on it would crawl to its place.
+    """
+    jacobian, errors = (plane_jacobian(equations.places, x, scaled).double() for x in equations[1:3])
+    moments = jacobian.T @ jacobian
+    root = torch.linalg.cholesky_ex(moments + (1e-10 * moments.diagonal() + 1e-9).diag()).L
+    inverse = torch.linalg.inv_ex(root).inverse.nan_to_num(0, 0, 0)
+    noise_shares, axes = torch.linalg.eigh(inverse @ (errors.T @ errors) @ inverse.T)
+    if not (weak := noise_shares > _MOSTLY_NOISE).any():
+        return jacobian, torch.tensor(len(jacobian))
+    motions, forces = inverse.T @ axes[:, weak], root @ axes[:, weak]  # (P, W) each
+    places = equations.places.double()
+    speeds = (torch.linalg.cross(motions[:3].T[:, None], places[None]) + motions[3:6].T[:, None]).norm(dim=2).T
+    slopes, doubts = jacobian @ motions, (errors @ motions).abs()  # (E, W)
+    usual = (doubts / (speeds + 1e-12)).quantile(0.75, 0) * speeds
+    real = slopes.abs() - doubts > _REAL_SLOPE * usual + doubts
+    return jacobian - (slopes * ~real) @ forces.T, real.sum(0).min()
+
+
+def step_pose(steps: Tensor, pose: Tensor) -> Tensor:
+    """``(..., 4, 4)``: ``pose`` after each of the ``steps`` ``(..., P)``."""
+    scales = steps[..., 6:].sum(-1).clamp(-0.2, 0.2).exp()[..., None, None]
+    return to_matrix(scales * rotation_from_vector(steps[..., :3]), steps[..., 3:6]) @ pose
+
+
+def weighted_median(values: Tensor, weights: Tensor) -> Tensor:
+    if not len(values):
+        return values.new_ones(())
+    stride = len(values) // _MEDIAN_OF + 1
+    values, order = values[::stride].sort()
+    totals = weights[::stride][order].cumsum(0)
+    return values[torch.searchsorted(totals, totals[-1] / 2).clamp(max=len(values) - 1)]
+
+
+def _match_terms(pose: Tensor, matches: Correspondences | None, weight: float, scaled: bool) -> tuple[Tensor, Tensor]:
+    """The matches' normal equations. They are so weak that they hold only what the surfaces leave free."""
+    damping = 1e-6 * torch.eye(6 + scaled, dtype=pose.dtype)
+    if matches is None:
+        return damping, damping.new_zeros(6 + scaled)
+    moved = transform(pose, matches.source.double())
+    offsets = matches.target - moved
+    weights = (
+        weight * matches.weights / matches.weights.sum().clamp(min=1e-6) / (1 + dot(offsets, offsets) / 4).square()
+    )
+    rows = motion_jacobian(moved, torch.ones_like(weights))
+    rows = torch.cat([rows, moved[..., None]], 2) if scaled else rows
+    weighted = (rows * weights[:, None, None]).flatten(0, 1).T
+    return damping + weighted @ rows.flatten(0, 1), weighted @ offsets.flatten()

@@ -1,0 +1,60 @@
+"""Samples of the overlap that are densest where the pose is least constrained."""
+
+import torch
+from torch import Tensor
+
+from malca._tensors import gather
+from malca.geometry.patches import dot
+from malca.geometry.scale import sample_rows
+from malca.geometry.transforms import transform
+from malca.rigid.contacts import Samples, Scans, target_share
+from malca.scans.dense import DenseCloud
+
+_DRAWN, _EVEN_SHARE = 3, 0.3
+
+
+def plane_jacobian(places: Tensor, directions: Tensor, scaled: bool = False) -> Tensor:
+    """``(N, 6)``: how far ``places`` move along their ``directions`` under a rotation vector and a shift.
+
+    A seventh column is for the log of a scale.
+    """
+    columns = [torch.linalg.cross(places, directions), directions]
+    return torch.cat([*columns, dot(places, directions)[:, None]] if scaled else columns, 1)
+
+
+def leverages(jacobian: Tensor) -> Tensor:
+    """``(N,)``: each row's share in holding the pose. Each motion has 1 to give, however few rows hold it."""
+    jacobian = jacobian.double()
+    moments = jacobian.T @ jacobian
+    moments += (1e-4 * moments.diagonal() + 1e-9).diag()
+    return ((jacobian @ torch.linalg.inv(moments)) * jacobian) @ jacobian.new_ones(len(moments))
+
+
+def sample_overlap(scans: Scans, pose: Tensor, count: int, radius: float) -> Samples:
+    """About ``count`` rows of each scan within ``radius`` of the other; none of a scan that serves as the surface."""
+    share, none = target_share(scans), torch.empty(0, dtype=torch.long)
+
+    def sample(own: DenseCloud, other: DenseCloud, motion: Tensor) -> Tensor:
+        near = other.coarse.tree.query(transform(motion.float(), own.coarse.points), 1, radius)[1][:, 0] >= 0
+        return sample_by_leverage(own, near, count)
+
+    return (
+        none if share == 0 else sample(scans[0], scans[1], pose),
+        none if share == 1 else sample(scans[1], scans[0], torch.linalg.inv(pose)),
+    )
+
+
+def sample_by_leverage(scan: DenseCloud, wanted: Tensor, count: int) -> Tensor:
+    """Rows of the scan's points, in the ``wanted`` ``(V,)`` voxels of its coarse surface."""
+    if not wanted.any():
+        return wanted.nonzero()[:, 0]
+    coarse = scan.coarse
+    need = leverages(plane_jacobian(coarse.points, coarse.normals * wanted[:, None]))
+    need = (need + _EVEN_SHARE * need[wanted].mean() + 1e-9) * wanted
+    rows = sample_rows(torch.arange(len(scan.points)), int(_DRAWN * count / float(wanted.float().mean())))
+    voxels = coarse.tree.query(gather(scan.points, rows))[1][:, 0]
+    need = gather(need, voxels)
+    if need.count_nonzero() <= count:
+        return rows[need > 0]
+    totals = (need / gather(voxels.bincount(), voxels).double().sqrt()).cumsum(0)
+    return rows[(totals * (count / totals[-1])).floor().diff(prepend=totals.new_zeros(1)) > 0]

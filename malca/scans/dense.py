@@ -1,0 +1,119 @@
+"""A scan at its own resolution, in its working frame and on the CPU: the real points, or a mesh's triangles."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from typing_extensions import override
+
+from malca._tensors import gather
+from malca.geometry.mesh import Mesh
+from malca.geometry.patches import Patches, dot, fit_patches
+from malca.geometry.scale import sample_rows
+from malca.geometry.surface import Surface
+from malca.geometry.triangles import nearest_on_triangles
+from malca.ops.neighbors import NeighborIndex
+from malca.ops.voxels import voxel_pool
+from malca.scans.frame import Frame
+
+MOST_POINTS = 250_000  # more are averaged on a grid, which keeps what they say and bounds the memory
+_FINEST_GRID = 1 / 6  # voxels; about that many cubes then hold points
+_NEIGHBORS, _TRIANGLES_TRIED = 10, 4
+_FARTHEST = 1e5  # voxels
+
+
+class DenseCloud:
+    """``coarse`` is the same scan on a grid of one voxel. A point's patch is fitted when it is first asked for."""
+
+    exact = False  # whether `nearest` gives the surface's nearest point, and not only a sample of it
+
+    def __init__(
+        self, points: Tensor, frame: Frame, coarse: Surface, viewpoint: Tensor | None = None, is_exact: bool = False
+    ) -> None:
+        self.frame, self.coarse, self.viewpoint, self.viewpoint_is_exact = frame, coarse, viewpoint, is_exact
+        self.points, self.rows = _bounded(points, frame)  # (N, 3), and for each (N,) a row of the given ones
+        self._table, self._fitted = np.empty((len(self.points), 18), np.float32), np.zeros(len(self.points), bool)
+
+    @cached_property
+    def tree(self) -> NeighborIndex:
+        return NeighborIndex(self.points)
+
+    @cached_property
+    def thickness(self) -> float:
+        """The median variance along the normals, from noise and curvature."""
+        return float(self.patches(sample_rows(torch.arange(len(self.points)), 200)).variances[:, 0].median())
+
+    def patches(self, rows: Tensor) -> Patches:
+        wanted = rows.numpy()
+        if len(new := np.unique(wanted[~self._fitted[wanted]])):
+            # Threads may fit a patch twice, but never read half of one.
+            self._table[new] = self._fit(torch.from_numpy(new)).table.numpy()
+            self._fitted[new] = True
+        return Patches(torch.from_numpy(self._table)).take(rows)
+
+    def nearest(self, places: Tensor, radius: float) -> tuple[Tensor, Patches]:
+        """Which ``(K,)`` of the ``places`` ``(N, 3)`` are within ``radius`` of the scan, and the patches there."""
+        rows = self.tree.query(places, 1, radius)[1][:, 0]
+        found = (rows >= 0).nonzero()[:, 0]
+        return found, self.patches(gather(rows, found))
+
+    def _fit(self, rows: Tensor) -> Patches:
+        points = gather(self.points, rows)
+        neighbors = self.tree.query(points, min(_NEIGHBORS, len(self.points)))[1]
+        coarse = gather(self.coarse.normals, self.coarse.tree.query(points)[1][:, 0])
+        return fit_patches(points, gather(self.points, neighbors), coarse)
+
+
+class DenseMesh(DenseCloud):
+    """Its points are samples of the faces, by which the faces near a place are found. Normals follow the winding."""
+
+    exact = True
+
+    def __init__(self, mesh: Mesh, frame: Frame, coarse: Surface) -> None:
+        self._mesh = Mesh(frame.to_working(mesh.vertices), mesh.faces)
+        self._normals = F.normalize(mesh.area_normals(), dim=1, eps=1e-300).float()
+        samples, self._faces = mesh.sample(MOST_POINTS // 4)
+        self._extent = float(mesh.area_normals().norm(dim=1).sum()) / len(samples) / frame.voxel_size**2
+        super().__init__(samples, frame, coarse)
+
+    @cached_property
+    def _locator(self) -> tuple[NeighborIndex, Tensor]:
+        """With the centres of the faces that are too small for a sample."""
+        small = (self._faces.bincount(minlength=len(self._normals)) == 0).nonzero()[:, 0]
+        centers = gather(self._mesh.vertices, self._mesh.faces[small]).mean(1)
+        return NeighborIndex(torch.cat([self.points, centers])), torch.cat([self._faces, small])
+
+    @override
+    def patches(self, rows: Tensor) -> Patches:
+        return self._flat(gather(self.points, rows), gather(self._faces, rows))
+
+    @override
+    def nearest(self, places: Tensor, radius: float) -> tuple[Tensor, Patches]:
+        tree, faces = self._locator
+        rows = tree.query(places, _TRIANGLES_TRIED, radius)[1]
+        found = (rows[:, 0] >= 0).nonzero()[:, 0]
+        places, rows = gather(places, found)[:, None], gather(rows, found)
+        faces = gather(faces, torch.where(rows < 0, rows[:, :1], rows))  # (K, tried)
+        corners = gather(self._mesh.vertices, gather(self._mesh.faces, faces))
+        nearest = nearest_on_triangles(places, corners, gather(self._normals, faces))
+        best = dot(nearest - places, nearest - places).argmin(1, keepdim=True)
+        return found, self._flat(nearest.take_along_dim(best[..., None], 1)[:, 0], faces.gather(1, best)[:, 0])
+
+    def _flat(self, points: Tensor, faces: Tensor) -> Patches:
+        axes = F.pad(gather(self._normals, faces)[:, None], (0, 0, 0, 2))
+        variances, never = points.new_tensor([0, self._extent, self._extent]), points.new_zeros(len(points))
+        return Patches.of(points, axes, variances.expand(len(points), 3), never, never, never)
+
+
+def _bounded(points: Tensor, frame: Frame) -> tuple[Tensor, np.ndarray]:
+    grid, center, rows = _FINEST_GRID * frame.voxel_size, frame.center, None
+    while len(points) > MOST_POINTS:
+        points, labels = voxel_pool(points, grid, center)
+        # Cubes are numbered in the order of their first points.
+        highest = np.maximum.accumulate(labels.numpy(), out=labels.numpy())
+        firsts = np.searchsorted(highest, np.arange(len(points), dtype=highest.dtype))
+        rows, center, grid = firsts if rows is None else rows[firsts], 0 * center, 1.5 * grid
+    working = ((points - center) / frame.voxel_size).clamp(-_FARTHEST, _FARTHEST).float()
+    return working, np.arange(len(points)) if rows is None else rows

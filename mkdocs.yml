@@ -8,6 +8,7 @@ nav:
   - Guides:
       - Non-rigid registration: nonrigid.md
       - Files: files.md
+      - Pictures and reports: reports.md
       - Blocks and tensor contracts: blocks.md
       - Training: training.md
   - Figures:

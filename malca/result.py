@@ -13,6 +13,7 @@ from malca.io import ReferenceFrame
 from malca.io.motion import Affine
 from malca.io.objects import move_like
 from malca.ops.threads import fork_safe
+from malca.reporting.summaries import PairSummary
 from malca.scans.dense import DenseCloud
 from malca.scans.distances import distances_to
 from malca.scans.inputs import as_points
@@ -140,7 +141,22 @@ class Registration:
         return np.full(len(points), self.confidence) if self._reliability is None else self._reliability(points)
 
     def plot(self, path: str | PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of the clouds before and after, the matches and the residuals; saved to any ``path``."""
-        from malca.reporting.plotting import plot_registration
+        """A matplotlib figure of the verdict, a top view, a section and the distances; saved to any ``path``."""
+        from malca.reporting.picture import plot_pair
 
-        return plot_registration(self, path)
+        return plot_pair(self._summary(), path)
+
+    def report(self, path: str | PathLike[str], *, names: tuple[str, str] = ("source", "target")) -> None:
+        """Write one HTML page, which needs no network, with the verdict, the picture, a 3D view and the pose."""
+        from malca.reporting.report import write_pair_report
+
+        write_pair_report(self._summary(), path, names)
+
+    def _summary(self) -> PairSummary:
+        source, target = self.samples
+        return PairSummary(
+            self.warp(source), target, self.distances(source), self.transform,
+            self.success, self.confidence, self.reason, self.overlap, self.residual,
+            candidates=[(each.transform, each.confidence) for each in self.candidates],
+            unwarped=None if self.warp_field is None else Affine(self.transform)(source)[0],
+        )  # fmt: skip

@@ -97,7 +97,7 @@ def _fill_panels(figure: Any, pair: PairSummary) -> None:
         shared = source.only(overlap)
         _draw_section(panels["S"], panels["T"], source, target, views.best_section(shared.points, shared.normals))
         panels["S"].set_ylabel(view.names[2])
-    colours = _draw_histogram(panels["H"], pair.distances[overlap])
+    colours = _draw_histogram(panels["H"], pair.distances[overlap], pair.residual)
     size = np.ptp(views.bounds(source.points), axis=0)
     walled = shade and size[2] > 0.2 * size.max() and (source.normals[overlap, :2] ** 2).sum(1).mean() > 0.3
     _draw_map(panels["M"], source, pair.distances, colours, None if walled else view.names[:2])
@@ -119,7 +119,7 @@ def _write_verdict(figure: Any, pair: PairSummary) -> None:
     figure.text(0.012, 0.985, headline(pair.success), size=18, weight="bold", color=colour, va="top")
     figures = f"confidence {pair.confidence:.2f}     overlap {pair.overlap:.0%}     residual {length(pair.residual)}"
     figure.text(0.988, 0.98, figures, size=13, ha="right", va="top", **_PLAIN_TEXT)
-    reason = textwrap.fill(sentence(pair.reason), 125, max_lines=2, placeholder=" ...")
+    reason = textwrap.fill(sentence(pair.reason), 140, max_lines=2, placeholder=" ...")
     figure.text(0.012, 0.945, reason, size=11, va="top", **_PLAIN_TEXT)
     dot = _matplotlib("lines").Line2D
     keys = [dot([], [], marker="o", ls="", color=colour) for colour in (SOURCE_COLOUR, TARGET_COLOUR)]
@@ -179,25 +179,27 @@ def _draw_detail(panel: Any, top: Any, source: _Cloud, target: _Cloud, overlap: 
     top.plot(*corners.T, color="black", lw=0.9, ls="--", scalex=False, scaley=False)
 
 
-def _draw_histogram(panel: Any, distances: np.ndarray) -> Any:
+def _draw_histogram(panel: Any, distances: np.ndarray, residual: float) -> Any:
     """Returns its colour scale."""
-    # A few outliers should not wash out the colours.
-    limit = 1.25 * np.quantile(np.abs(distances), 0.97) or np.abs(distances).max() or 1.0
+    half, most = np.quantile(np.abs(distances), [0.5, 0.95])
+    # The scale follows the noise, so that changes and faces that one scan missed do not wash out the colours.
+    limit = min(1.5 * most, np.fmax(8 * half, 5 * residual)) or np.abs(distances).max() or 1.0
     colours = _matplotlib("cm").ScalarMappable(cmap=_SIGNED)
     colours.set_cmap(colours.get_cmap().with_extremes(bad=_APART))
     colours.set_clim(-limit, limit)
-    counts, edges = np.histogram(distances, 2 * int(np.clip(len(distances) ** 0.5 / 2, 5, 30)) + 1, (-limit, limit))
+    bins = 2 * int(np.clip(len(distances) ** 0.5 / 2, 5, 30)) + 1
+    counts, edges = np.histogram(distances.clip(-limit, limit), bins, (-limit, limit))
     middles = (edges[1:] + edges[:-1]) / 2
     panel.bar(middles, 100 * counts / len(distances), np.diff(edges), color=colours.to_rgba(middles), ec="0.3", lw=0.4)
-    figures = (
-        f"median {length(np.median(distances))}\n"
-        f"95% within ±{length(np.quantile(np.abs(distances), 0.95))}\n"
-        f"{1 - counts.sum() / len(distances):.1%} off the scale"
-    )
+    figures = f"median {length(np.median(distances))}\nhalf within ±{length(half)}\n95% within ±{length(most)}"
     panel.text(0.985, 0.96, figures, ha="right", va="top", size=10, transform=panel.transAxes, **_PLAIN_TEXT)
-    panel.set_xlim(-limit, limit)
-    panel.margins(y=0.25)
-    _label(panel, f"Distances of {len(distances):,} points in the overlap", "in the clouds' units", "percent")
+    panel.margins(0.01, 0.3)
+    _label(
+        panel,
+        f"Distances of {len(distances):,} points in the overlap",
+        "in the clouds' units; the end bars hold all beyond",
+        "percent",
+    )
     return colours
 
 

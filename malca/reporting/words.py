@@ -12,7 +12,7 @@ def length(value: float) -> str:
     """Three significant digits, with no exponent."""
     if not math.isfinite(value):
         return "none"
-    if abs(value) < 1e-9:  # rounding, not a measurement
+    if abs(value) < 1e-7:  # too many zeros to count
         return f"{value:.1g}"
     return np.format_float_positional(value, 3, unique=False, fractional=False, trim="-")
 

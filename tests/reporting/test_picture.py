@@ -41,6 +41,13 @@ def test_it_shows_the_verdict_both_clouds_and_their_distances(pair, tmp_path):
     assert matplotlib.image.imread(tmp_path / "a.png").shape == (900, 1200, 4)
 
 
+def test_the_scale_follows_the_noise_and_the_end_bar_holds_a_change(pair):
+    distances = np.random.default_rng(0).normal(0, 0.002, 1500) + 0.5 * (np.arange(1500) < 300)
+    histogram = panel(plot_pair(replace(pair, distances=distances, residual=0.002)), "Distances")
+    assert 0.006 < histogram.get_xlim()[1] < 0.02
+    assert histogram.patches[-1].get_height() == pytest.approx(20)
+
+
 def test_map_coordinates_are_read_whole_and_a_stray_point_does_not_shrink_the_view(pair):
     origin = np.array([512_000, 5_403_000, 300])
     target = np.r_[pair.target, [[3000, 0, 0]]] + origin
@@ -98,3 +105,10 @@ def test_a_path_is_checked_without_drawing(tmp_path):
         check_picture(tmp_path / "a.docx")
     with pytest.raises(FileNotFoundError):
         check_picture(tmp_path / "missing/a.png")
+
+
+def test_a_result_is_drawn_on_its_real_points(room_result):
+    figure, (source, target) = room_result.plot(), room_result.samples
+    assert words(figure).startswith("Aligned")
+    assert len(dots(panel(figure, "Top view"))) == len(source) + len(target)
+    assert panel(figure, f"Distances of {np.isfinite(room_result.distances(source)).sum():,} points").patches

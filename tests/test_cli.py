@@ -5,10 +5,11 @@ import sys
 import matplotlib.image
 import numpy as np
 import pytest
-from helpers import misplacement, move
+from helpers import misplacement, move, sheet
 
 from malca import MaLCARegistrar, PointCloud, read_points, write_points
 from malca.cli import main
+from malca.cli.register import FORMATS_WITH_FIELDS
 from malca.io import CoordinateSystem, ReferenceFrame
 from malca.simulation import simulate_pair
 
@@ -46,16 +47,54 @@ def test_register_writes_the_cloud_the_matrix_and_the_picture(files, room, capsy
     np.testing.assert_allclose(report["transform"], matrix, atol=2e-3)
 
 
-def test_without_a_reliable_alignment_only_the_picture_is_written(files, capsys):
+def test_without_a_reliable_alignment_only_the_picture_and_the_report_are_written(files, capsys):
     write_points("millimetres.npy", simulate_pair(3)[0] * 1000)
     command = ["register", "a.ply", "millimetres.npy", "--json", "-o", "out.ply", "--plot", "out.png"]
+    command += ["--report", "out.html", "--distances"]
     assert main(command) == 1
     output = capsys.readouterr()
     assert json.loads(output.out)["residual"] is None
     assert "--force" in output.err
-    assert [path.name for path in files.glob("out.*")] == ["out.png"]
+    assert sorted(path.name for path in files.glob("out.*")) == ["out.html", "out.png"]
+    assert "<title>No reliable alignment: a.ply onto millimetres.npy" in (files / "out.html").read_text("utf-8")
     assert main([*command, "--force"]) == 1
-    assert (files / "out.ply").exists()
+    assert np.isnan(read_points("out.ply").fields["distance"]).all()
+
+
+def test_json_holds_the_information_and_the_candidates(files, room_result, capsys, monkeypatch):
+    monkeypatch.setattr(MaLCARegistrar, "register", lambda *_, **__: room_result)
+    assert main(["register", "a.ply", "b.laz", "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["information"] == room_result.information.tolist()
+    assert printed["candidates"][0] == {
+        "transform": printed["transform"],
+        "confidence": pytest.approx(printed["confidence"]),
+    }
+    assert len(printed["candidates"]) == len(room_result.candidates)
+    assert (printed["scale"], printed["rival_confidence"]) == (1, room_result.rival_confidence)
+
+
+@pytest.mark.parametrize("suffix", FORMATS_WITH_FIELDS)
+def test_distances_are_a_field_of_the_output(files, room, room_result, monkeypatch, suffix):
+    monkeypatch.setattr(MaLCARegistrar, "register", lambda *_, **__: room_result)
+    assert main(["register", "a.ply", "b.laz", "--distances", "-o", f"out{suffix}"]) == 0
+    np.testing.assert_allclose(
+        read_points(f"out{suffix}").fields["distance"], room_result.distances(room[0]), atol=1e-6
+    )
+
+
+def test_distances_keep_a_field_of_that_name_and_leave_missing_returns_out(files, capsys):
+    target = sheet(20_000)
+    source = target[::2] + np.outer(target[::2, 0] > 0.42, (0, 0, 0.01))
+    source[:2], ranges = 0, np.arange(len(source), dtype="f4")
+    write_points("a.ply", PointCloud(source, fields={"Distance": ranges}))
+    write_points("b.ply", target)
+    assert main(["register", "a.ply", "b.ply", "--distances", "--force", "-o", "out.ply"]) < 2
+    fields = read_points("out.ply").fields
+    assert "distance_2" in capsys.readouterr().err
+    np.testing.assert_array_equal(fields["Distance"], ranges)
+    assert np.isnan(fields["distance_2"][:2]).all()
+    assert np.nanmedian(abs(fields["distance_2"][source[:, 0] > 0.43])) == pytest.approx(0.01, abs=0.001)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +108,11 @@ def test_without_a_reliable_alignment_only_the_picture_is_written(files, capsys)
         ("a.ply b.laz -o nowhere/x.ply", "nowhere"),
         ("a.ply b.laz -o x.docx", "docx"),
         ("a.ply b.laz --plot x.docx", "picture format"),
+        ("a.ply b.laz --report x.laz", ".html"),
+        ("a.ply b.laz --report nowhere/x.html", "nowhere"),
+        ("a.ply b.laz --report link.ply", "is an input"),
+        ("a.ply b.laz --distances", "needs an --output"),
+        ("a.ply b.laz --distances -o x.obj", "holds named fields"),
         ("a.ply b.laz --voxel-size -1", "positive"),
         ("a.ply b.laz --model other", "no checkpoint"),
     ],

@@ -3,8 +3,10 @@
 import argparse
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import combinations, product
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -34,10 +36,33 @@ def add_backend_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def without_nan(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Ready for JSON, which has no NaN, infinity or arrays."""
     if isinstance(value, dict):
         return {key: without_nan(item) for key, item in value.items()}
-    return None if isinstance(value, float) and math.isnan(value) else value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def check_outputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    """Raise if an output cannot be written, or would replace an input or another output."""
+    from malca.io.atomic import check_destination
+
+    named = [path for path in outputs if path]
+    for output, given in product(named, filter(None, inputs)):
+        if _same_file(output, given):
+            raise ValueError(f"{output} is an input, and would be replaced; choose another name")
+    for first, second in combinations(named, 2):
+        if _same_file(first, second):
+            raise ValueError(f"{first} is named for two outputs")
+    for output in named:
+        check_destination(output)
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    return first.samefile(second) if first.exists() and second.exists() else first.resolve() == second.resolve()
 
 
 def print_result(result: "Registration") -> None:

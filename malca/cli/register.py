@@ -2,8 +2,10 @@
 
 import argparse
 import json
-from itertools import combinations, product
+from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from malca.cli.common import (
     NO_ALIGNMENT,
@@ -11,13 +13,22 @@ from malca.cli.common import (
     add_backend_argument,
     add_model_argument,
     announcing_compilation,
+    check_outputs,
     positive_int,
     print_result,
     tell,
     without_nan,
 )
 
-_JSON_FIELDS = ("success", "confidence", "reason", "overlap", "residual", "voxel_size", "dropped")
+if TYPE_CHECKING:
+    from malca.io import PointCloud
+    from malca.result import Registration
+
+FORMATS_WITH_FIELDS = (".ply", ".pcd", ".las", ".laz", ".e57", ".npz", ".csv", ".txt", ".xyz", ".asc")
+_JSON_FIELDS = (
+    "transform", "success", "confidence", "reason", "rival_confidence", "overlap", "residual", "scale", "voxel_size",
+    "dropped", "information",
+)  # fmt: skip
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=Path, help="the cloud to move")
     parser.add_argument("target", type=Path, help="the cloud that stays")
     parser.add_argument("-o", "--output", type=Path, help="write the whole source, aligned, with its other fields")
+    parser.add_argument("--distances", action="store_true", help="add the signed distance to the target to --output")
     parser.add_argument("--save-transform", type=Path, metavar="FILE", help="write the 4x4 matrix as text")
     parser.add_argument("--save-warp", type=Path, metavar="FILE", help="write a non-rigid model's warp field")
     parser.add_argument("--plot", type=Path, metavar="PNG", help="draw the result")
+    parser.add_argument("--report", type=Path, metavar="HTML", help="write a page with the picture and a 3D view")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--force", action="store_true", help="write the result even without a reliable alignment")
     parser.add_argument("--initial", type=Path, metavar="FILE", help="a 4x4 text matrix with a guess of the pose")
@@ -40,35 +53,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from malca.io import read_points, read_transform, write_points, write_transform
 
-    _check_outputs(options)
+    _check(options)
+    initial = read_transform(options.initial) if options.initial else None
     source, target = (
         read_points(path, columns=options.columns if path.suffix.lower() == ".bin" else None)
         for path in (options.source, options.target)
     )
-    initial = read_transform(options.initial) if options.initial else None
-
-    from malca.registrar import MaLCARegistrar
-
-    registrar = MaLCARegistrar.from_pretrained(options.model)
-    if options.save_warp and registrar.config.rigid:
-        raise ValueError("--save-warp needs a non-rigid model, such as --model nonrigid")
-    with announcing_compilation():
-        result = registrar.register(
-            source, target, voxel_size=options.voxel_size, initial=initial, backend=options.backend
-        )
+    result = _estimate(options, source, target, initial)
     if options.json:
+        candidates = [{"transform": each.transform, "confidence": each.confidence} for each in result.candidates]
         print(
-            json.dumps(
-                without_nan(
-                    {"transform": result.transform.tolist()} | {name: getattr(result, name) for name in _JSON_FIELDS}
-                )
-            )
+            json.dumps(without_nan({name: getattr(result, name) for name in _JSON_FIELDS} | {"candidates": candidates}))
         )
     else:
         print_result(result)
     if result.success or options.force:
         if options.output:  # First, as only its format can still refuse the result.
-            write_points(options.output, result.align(source))
+            write_points(options.output, result.align(_with_distances(source, result) if options.distances else source))
         if options.save_transform:
             write_transform(options.save_transform, result.transform)
         if options.save_warp and result.warp_field:
@@ -77,31 +78,55 @@ def run(options: argparse.Namespace) -> int:
         tell("the result was not written; --force writes it anyway")
     if options.plot:
         result.plot(options.plot)
+    if options.report:
+        result.report(options.report, names=(str(options.source), str(options.target)))
     return SUCCESS if result.success else NO_ALIGNMENT
 
 
-def _check_outputs(options: argparse.Namespace) -> None:
+def _check(options: argparse.Namespace) -> None:
     """Fail before the work is done."""
-    from malca.io import check_writable, require
-    from malca.io.atomic import check_destination
+    from malca.io import check_writable
 
-    inputs = [path for path in (options.source, options.target, options.initial) if path]
-    outputs = [path for path in (options.output, options.save_transform, options.save_warp, options.plot) if path]
-    for output, given in product(outputs, inputs):
-        if _same_file(output, given):
-            raise ValueError(f"{output} is an input, and would be replaced; choose another name")
-    for first, second in combinations(outputs, 2):
-        if _same_file(first, second):
-            raise ValueError(f"{first} is named for two outputs")
-    for output in outputs:
-        check_destination(output)
+    check_outputs(
+        [options.source, options.target, options.initial],
+        [options.output, options.save_transform, options.save_warp, options.plot, options.report],
+    )
     if options.output:
         check_writable(options.output)
+    if options.distances and not (options.output and options.output.suffix.lower() in FORMATS_WITH_FIELDS):
+        raise ValueError(f"--distances needs an --output that holds named fields: {', '.join(FORMATS_WITH_FIELDS)}")
     if options.plot:
-        formats = require("matplotlib.backend_bases", "matplotlib").FigureCanvasBase.get_supported_filetypes()
-        if options.plot.suffix[1:].lower() not in formats:
-            raise ValueError(f"{options.plot} must end in the extension of a picture format, such as .png")
+        from malca.reporting.picture import check_picture
+
+        check_picture(options.plot)
+    if options.report:
+        from malca.reporting.report import check_report
+
+        check_report(options.report)
 
 
-def _same_file(first: Path, second: Path) -> bool:
-    return first.samefile(second) if first.exists() and second.exists() else first.resolve() == second.resolve()
+def _estimate(options: argparse.Namespace, source: "PointCloud", target: "PointCloud", initial: Any) -> "Registration":
+    from malca.registrar import MaLCARegistrar
+
+    registrar = MaLCARegistrar.from_pretrained(options.model)
+    if options.save_warp and registrar.config.rigid:
+        raise ValueError("--save-warp needs a non-rigid model, such as --model nonrigid")
+    with announcing_compilation():
+        return registrar.register(
+            source, target, voxel_size=options.voxel_size, initial=initial, backend=options.backend
+        )
+
+
+def _with_distances(source: "PointCloud", result: "Registration") -> "PointCloud":
+    import numpy as np
+
+    from malca.io.cloud import are_zeros, zeros_are_missing
+
+    taken = {name.lower() for name in source.fields}
+    name = next(name for name in chain(["distance"], (f"distance_{k}" for k in count(2))) if name not in taken)
+    if name != "distance":
+        tell(f"the source has a field named distance, so the new one is {name}")
+    distances = result.distances(source.points).astype(np.float32)
+    if zeros_are_missing(source):
+        distances[are_zeros(source.points)] = np.nan
+    return replace(source, fields=source.fields | {name: distances})

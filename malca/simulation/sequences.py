@@ -14,7 +14,7 @@ from malca.simulation.shapes import waves
 from malca.simulation.surveys import UNSEEN_STREAM, overlap_of
 
 _DIAGONAL, _LEAST_POINTS, _MOST_POINTS, _WHOLE_POINTS = 2.3, 600, 20_000, 14_000
-_WHOLE_SHARES = {0.0: 0.68, 0.4: 0.1, 1.0: 0.22}  # of a survey's scans, and how often
+_WHOLE_SHARES = {0.0: 0.78, 0.4: 0.11, 1.0: 0.11}  # of a survey's scans, and how often
 
 
 def view_sequence(

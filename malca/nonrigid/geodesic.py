@@ -28,7 +28,8 @@ from malca.scans.matched import MatchedPair
 _PATCH_SIZE, _RIGID_REACH, _SHUNNED_REACH = 3.0, 1.5, 2.3  # in fine patches; the others in coarse ones
 _GAINS = (55, 55, 110, 110, 220, 220, 440)  # of the distances against the features, in each round
 _HANDEDNESS_GAIN, _LANDMARK_GAIN, _SHUNNED = 8.0, 220.0, 6.0
-_SHUNNING_ROUNDS, _BALANCING_STEPS, _BEACONS, _NORMAL_LEVER = 2, 8, 64, 3.0
+_SHUNNING_ROUNDS, _HANDEDNESS_ROUNDS, _BALANCING_STEPS, _BEACONS = 2, 5, 8, 64
+_NORMAL_LEVER, _SAME_PLAN = 3.0, 0.9  # voxels; the share of the surface on which two plans agree
 
 
 class Plan(NamedTuple):
@@ -88,26 +89,37 @@ class GeodesicMatcher:
             own, other = (side.roots[:, side.nearest(places)] for side, places in ends)
             self.scores -= _LANDMARK_GAIN * torch.cdist(own, other).square() / len(landmarks.source) ** 0.5
 
-    def plans(self, count: int) -> list[Plan]:
-        """The least distorted first. Each starts away from those before it, and so finds a body's other way round."""
-        plans, shunned = [], torch.zeros_like(self.scores)
-        for _ in range(count):
-            plans.append(self._transport(shunned))
-            reach = gather(self.target.geodesics, self._partners(plans[-1].masses)) / _SHUNNED_REACH
+    def plans(self, starts: int) -> list[Plan]:
+        """Distinct plans, the least distorted first.
+
+        Each starts away from those before it, and so finds a body's other way round; one that comes back is the last.
+        """
+        plans: list[Plan] = []
+        shunned = torch.zeros_like(self.scores)
+        for _ in range(starts):
+            plan = self._transport(shunned)
+            reach = gather(self.target.geodesics, self._partners(plan.masses)) / _SHUNNED_REACH
+            for number, other in enumerate(plans):
+                near = reach.gather(1, self._partners(other.masses)[:, None])[:, 0] < 1
+                if self.source.masses[near].sum() > _SAME_PLAN:
+                    plans[number] = min(plan, other, key=lambda each: each.distortion)
+                    return sorted(plans, key=lambda each: each.distortion)
+            plans.append(plan)
             shunned = torch.maximum(shunned, _SHUNNED * _bell(reach))
-        return sorted(plans, key=lambda plan: plan.distortion)
+        return sorted(plans, key=lambda each: each.distortion)
 
     def _transport(self, shunned: Tensor) -> Plan:
-        source, target = self.source, self.target
+        source, target, squares = self.source, self.target, self.target.roots.square()
         beacons = sample_rows(source.masses.topk(-(-len(source.masses) // 2)).indices.sort().values, _BEACONS)
         bearings, masses = source.bearings(source.roots[:, beacons]), self._balanced(self.scores - shunned)
         for step, gain in enumerate(_GAINS):
             carried = masses @ target.roots
-            # The mean squared disagreement in distance with all other matches, less what is constant in a row.
-            cost = torch.addmm(target.roots.square() @ masses.sum(0), source.roots, carried, alpha=-2)
-            handedness = _handedness(bearings, target.bearings(carried[beacons].T))
-            scores = self.scores - gain * cost + _HANDEDNESS_GAIN * handedness
-            masses = self._balanced(scores - shunned if step < _SHUNNING_ROUNDS else scores)
+            if step < _HANDEDNESS_ROUNDS:
+                handedness = _handedness(bearings, target.bearings(carried[beacons].T))
+                scores = torch.add(self.scores, handedness, alpha=_HANDEDNESS_GAIN)
+            # Less the mean squared disagreement in distance with all other matches, but for what is constant in a row.
+            fused = torch.addmm(scores, source.roots, carried, alpha=2 * gain).sub_(gain * (squares @ masses.sum(0)))
+            masses = self._balanced(fused.sub_(shunned) if step < _SHUNNING_ROUNDS else fused)
         return Plan(masses, self._distortion(self._partners(masses)))
 
     def _balanced(self, scores: Tensor) -> Tensor:
@@ -126,11 +138,6 @@ class GeodesicMatcher:
         """The root mean square change in the roots of the distances."""
         change = self.source.roots - gather(self.target.roots, partners)[:, partners]
         return float(self.source.masses @ change.square() @ self.source.masses) ** 0.5
-
-    def agreement(self, plan: Plan, other: Plan) -> float:
-        """The share of the source that two plans send to about the same place."""
-        apart = self.target.geodesics[self._partners(plan.masses), self._partners(other.masses)]
-        return float(self.source.masses[apart < _SHUNNED_REACH].sum())
 
     def distortion_of(self, moved: Surface) -> float:
         """That of a warp, which has ``moved`` the source's surface."""

@@ -30,7 +30,7 @@ from malca.scans.matched import MatchedPair
 Judge = Callable[[Candidates, DeformationGraph], Tensor]
 
 _LEAST_CHANCE, _LIKELY = 0.1, 0.4  # for a match to be used, and to be reported
-_SEEDS, _POSES_APART, _POSE_SPREAD = 200, 12.0, 6.0
+_SEEDS, _POSES_APART, POSE_SPREAD = 200, 12.0, 6.0
 _TIE_BREAK = 4.0
 _NEAR_START, _CONTACT = 5.0, 1.2
 
@@ -95,7 +95,7 @@ def _propose_from_start(
     matched: MatchedPair, surfaces: SurfacePair, judge: Judge, config: WarpConfig, start: Start
 ) -> Proposal | None:
     if start.bent:  # features follow a limb that has moved further than closest points could
-        return improve(matched, surfaces, judge, (_POSE_SPREAD, *config.guide_spreads), start.motions)
+        return improve(matched, surfaces, judge, (POSE_SPREAD, *config.guide_spreads), start.motions)
     motions = follow_start(surfaces, start)
     return None if motions is None else improve(matched, surfaces, judge, config.guide_spreads, motions)
 
@@ -117,10 +117,10 @@ def propose_warps(
     correspondences = weigh(rematched(matched, rematcher), judge, graph)
     yield improve(matched, surfaces, judge, spreads, fit_matches(surfaces, correspondences))
     if surfaces.landmarks and len(surfaces.landmarks.source) > 2:
-        yield improve(matched, surfaces, judge, (_POSE_SPREAD, *spreads), fit_matches(surfaces, surfaces.landmarks))
+        yield improve(matched, surfaces, judge, (POSE_SPREAD, *spreads), fit_matches(surfaces, surfaces.landmarks))
     poses, support = propose_poses(matched.match_set, _SEEDS)
     for pose in poses[distinct_poses(poses, support, surfaces.source.points, config.rigid_starts, _POSES_APART)]:
-        candidates = guided(matched, transform(pose, matched.source.level.points), pose[:3, :3], _POSE_SPREAD)
+        candidates = guided(matched, transform(pose, matched.source.level.points), pose[:3, :3], POSE_SPREAD)
         correspondences = weigh(candidates, judge, graph)
         yield improve(matched, surfaces, judge, spreads, fit_matches(surfaces, correspondences, pose))
 

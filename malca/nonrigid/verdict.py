@@ -14,13 +14,15 @@ from malca.reporting.verdict import Verdict
 
 RIGHT_WITHIN = 3.5  # voxels: a right point's error, and a right warp's mean error
 _LEAST_STIFFNESS = 0.002
-_OVERSTRETCHED, _TORN, _SEEN_THROUGH = 0.13, 0.22, 0.03
+_BARE, _OVERSTRETCHED, _DISTORTED, _SURE = 0.03, 0.13, 0.115, 6.0  # of whole shapes: shares, and log odds
+_TORN, _SEEN_THROUGH = 0.22, 0.03  # of views: voxels, and a share
 
 
 def whole_log_odds(misfit: Misfit) -> float:
     """That a warp between whole shapes is right, were it the only one. Holes bare one side only, a lost limb both."""
     bare = math.sqrt((misfit.bare_source + 0.003) * (misfit.bare_target + 0.003))
-    return min(6.0, -3.0 * math.log(bare / 0.03) - 3.0 * math.log((misfit.stretch + 0.01) / _OVERSTRETCHED))
+    odds = -3 * math.log(bare / _BARE) - 3 * math.log((misfit.stretch + 0.01) / _OVERSTRETCHED)
+    return min(_SURE, odds - 60 * max(0, misfit.distortion - _DISTORTED))
 
 
 def rival_log_odds(places: Tensor, rivals: Sequence[Rival]) -> float:
@@ -32,6 +34,8 @@ def rival_log_odds(places: Tensor, rivals: Sequence[Rival]) -> float:
 def whole_faults(misfit: Misfit) -> str:
     if misfit.stretch > _OVERSTRETCHED and misfit.bare_source + misfit.bare_target < 0.1:
         return f"the warp stretches the surface by {misfit.stretch:.0%} on average: the shapes differ too much"
+    if misfit.distortion > _DISTORTED and misfit.bare_source + misfit.bare_target < _BARE:
+        return "the warp changes distances along the surface: parts are swapped, or they touch in one shape only"
     return (
         f"the warp leaves {misfit.bare_source:.0%} of the source's surface and {misfit.bare_target:.0%} of the "
         "target's bare: a part found no partner"

@@ -13,9 +13,9 @@ from malca.matching.correspondences import Correspondences
 from malca.matching.rematcher import LocalRematcher
 from malca.nonrigid.candidates import rematched
 from malca.nonrigid.embedded import ONTO_SURFACE, Schedule, fit_matches, follow_matches, follow_surface
-from malca.nonrigid.geodesic import GeodesicMatcher, Plan
+from malca.nonrigid.geodesic import GeodesicMatcher
 from malca.nonrigid.graph import NodeMotions
-from malca.nonrigid.search import Judge, Proposal, Rival, follow_start, improve, weigh
+from malca.nonrigid.search import POSE_SPREAD, Judge, Proposal, Rival, follow_start, improve, weigh
 from malca.nonrigid.solver import nearest_facing
 from malca.nonrigid.starts import Start
 from malca.nonrigid.surface_pair import SurfacePair
@@ -23,7 +23,7 @@ from malca.scans.matched import MatchedPair
 
 _FROM_PLAN: Schedule = ((0.6, 5),)
 _BARE_BEYOND, _PROBED = 1.5, 2  # voxels; every so many points
-_SAME_PLAN, _HOPELESS_PLAN = 0.9, 1.6  # the share of mass that agrees; distortion, times the best plan's
+_HOPELESS_PLAN = 1.6  # times the best plan's distortion
 _ALIKE_EXTENTS, _SYMMETRIC = 1.15, 0.97
 
 
@@ -80,7 +80,8 @@ def search_whole(
     if start.given:
         consider_start(start, config.initial_prior)
     if not covered():
-        for plan in _promising(matcher, matcher.plans(config.transport_starts)):
+        plans = matcher.plans(config.transport_starts)
+        for plan in (plan for plan in plans if plan.distortion <= _HOPELESS_PLAN * plans[0].distortion):
             matches, motions = matcher.warp(plan)
             motions = follow_matches(surfaces, matches, motions, _FROM_PLAN)
             consider(Proposal(matches, follow_surface(surfaces, matches, motions, ONTO_SURFACE[:2], stride=4)))
@@ -89,6 +90,8 @@ def search_whole(
                 consider_start(start, config.identity_prior)
             for pose in rigid_poses() if rigid_poses else ():
                 consider_start(Start(surfaces.graph.rigid(matched.to_working(pose)), False, False))
+    if not covered() and scored:  # features may find the limb that was lost
+        consider(improve(matched, surfaces, judge, (POSE_SPREAD, *config.guide_spreads), scored[0][2].motions))
     if not covered():  # as where a cloud's limbs touch, and its distances take short cuts
         motions = fit_matches(surfaces, weigh(rematched(matched, rematcher), judge, surfaces.graph))
         consider(improve(matched, surfaces, judge, config.guide_spreads, motions))
@@ -112,15 +115,6 @@ def _symmetric_twins(surfaces: SurfacePair, places: Tensor) -> Iterator[Rival]:
                 yield Rival(
                     (places - center) @ turn + center if side else places[surface.tree.query(points)[1][:, 0]], 0.0
                 )
-
-
-def _promising(matcher: GeodesicMatcher, plans: list[Plan]) -> list[Plan]:
-    kept = plans[:1]
-    for plan in plans[1:]:
-        new = all(matcher.agreement(plan, other) < _SAME_PLAN for other in kept)
-        if new and plan.distortion < _HOPELESS_PLAN * plans[0].distortion:
-            kept.append(plan)
-    return kept
 
 
 def _extents_alike(surfaces: SurfacePair) -> bool:

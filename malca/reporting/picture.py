@@ -80,7 +80,8 @@ def _fill_panels(figure: Any, pair: PairSummary) -> None:
     flat = views.is_flat(pair.target)
     shade = not warped and not flat
     _draw_clouds(panels["T"], source, target, shade=shade)
-    _label(panels["T"], "Warped" if warped else "Top view", *view.names[:2])
+    top = "Top view" if view.is_callers or flat or pair.up is not None else "Top view (up is a guess)"
+    _label(panels["T"], "Warped" if warped else top, *view.names[:2])
     if pair.unwarped is not None:
         _draw_clouds(panels["B"], source._replace(points=view(pair.unwarped)), target)
         _label(panels["B"], "Under the best rigid pose", *view.names[:2])
@@ -95,11 +96,12 @@ def _fill_panels(figure: Any, pair: PairSummary) -> None:
         _label(panels["S"], "Detail", *view.names[:2])
     else:
         shared = source.only(overlap)
-        _draw_section(panels["S"], panels["T"], source, target, views.best_section(shared.points, shared.normals))
+        section = views.best_section(shared.points, shared.normals, target.points)
+        _draw_section(panels["S"], panels["T"], source, target, section)
         panels["S"].set_ylabel(view.names[2])
     colours = _draw_histogram(panels["H"], pair.distances[overlap], pair.residual)
     size = np.ptp(views.bounds(source.points), axis=0)
-    walled = shade and size[2] > 0.2 * size.max() and (source.normals[overlap, :2] ** 2).sum(1).mean() > 0.3
+    walled = shade and size[2] > 0.2 * size.max() and (source.normals[overlap, :2] ** 2).sum(1).mean() > 0.55
     _draw_map(panels["M"], source, pair.distances, colours, None if walled else view.names[:2])
 
 
@@ -193,7 +195,7 @@ def _draw_histogram(panel: Any, distances: np.ndarray, residual: float) -> Any:
     panel.bar(middles, 100 * counts / len(distances), np.diff(edges), color=colours.to_rgba(middles), ec="0.3", lw=0.4)
     figures = f"median {length(np.median(distances))}\nhalf within ±{length(half)}\n95% within ±{length(most)}"
     panel.text(0.985, 0.96, figures, ha="right", va="top", size=10, transform=panel.transAxes, **_PLAIN_TEXT)
-    panel.margins(0.01, 0.3)
+    panel.margins(0.01, 0.35)
     _label(
         panel,
         f"Distances of {len(distances):,} points in the overlap",

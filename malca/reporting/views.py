@@ -86,7 +86,7 @@ def view_from_above(points: np.ndarray, normals: np.ndarray, up: np.ndarray | No
         levels = _principal_axes(points)[1][:1] if is_flat(points) else _face_directions(points, normals)
         up = np.eye(3)[2]
         if np.abs(levels[:, 2]).max() < _PARALLEL:
-            up = levels[(points @ levels.T).std(0).argmin()]
+            up = levels[np.ptp(bounds(points @ levels.T), axis=0).argmin()]
             heights = (points - points.mean(0)) @ up
             up = up if heights @ (normals @ up) ** 4 <= 0 else -up  # more level surface lies below: the floor
     up = up / np.linalg.norm(up)
@@ -108,22 +108,21 @@ def view_obliquely(points: np.ndarray, normals: np.ndarray) -> View:
     return View(np.array([right, 0.6 * ahead + 0.8 * up, 0.6 * up - 0.8 * ahead]), np.median(points, 0))
 
 
-def best_section(points: np.ndarray, normals: np.ndarray) -> Section:
-    """The slab that cuts the most outline out of ``points``, and lies in no wall. z is up."""
+def best_section(points: np.ndarray, normals: np.ndarray, others: np.ndarray) -> Section:
+    """The slab that cuts the most outline shared by ``points`` and ``others``, and lies in no wall. z is up."""
     axes, center = _square_axes(points, normals, np.eye(3)[2]), np.median(points, 0)
     share = np.clip(_SLAB_POINTS / len(points), *_SLAB_SHARES)
     best, most = Section(View(axes, center), 0.0, 0.0), -np.inf
     for turned in (axes, np.array([axes[1], -axes[0], axes[2]])):
-        local = (points - center) @ turned.T
-        low, high = bounds(local)
-        half_width = share * np.ptp(np.quantile(local[:, 1], [0.05, 0.95])) / 2
-        cells = np.unique((local[:, ::2] // ((high - low).max() / 60 or 1)) @ [1, 1j], return_inverse=True)[1]
-        facing = np.abs(normals @ turned[1]) > 0.8
-        for offset in np.quantile(local[:, 1], np.linspace(0.1, 0.9, 25), method="nearest"):
-            inside = np.abs(local[:, 1] - offset) <= half_width
-            outline = len(np.unique(cells[inside & ~facing])) - len(np.unique(cells[inside & facing]))
-            if outline > most:
-                start, end = bounds(local[inside])[:, 0]
+        own, other = (View(turned, center)(cloud) for cloud in (points, others))
+        size = np.ptp(bounds(own), axis=0)
+        half_width, facing = share * size[1] / 2, np.abs(normals @ turned[1]) > 0.8
+        cells, other_cells = ((cloud[:, ::2] // (size.max() / 60 or 1)) @ [1, 1j] for cloud in (own, other))
+        for offset in np.quantile(own[:, 1], np.linspace(0.1, 0.9, 25), method="nearest"):
+            inside, other_inside = (np.abs(cloud[:, 1] - offset) <= half_width for cloud in (own, other))
+            shared = np.intersect1d(cells[inside & ~facing], other_cells[other_inside])
+            if (outline := len(shared) - len(np.unique(cells[inside & facing]))) > most:
+                start, end = bounds(own[inside])[:, 0]
                 origin = center + [start, offset, -center[2]] @ turned
                 best, most = Section(View(turned, origin), end - start, half_width), outline
     return best

@@ -45,8 +45,15 @@ def test_ground_that_is_only_a_lidars_rings_is_still_the_ground():
 def test_the_section_cuts_through_the_walls_and_lies_in_none(hall):
     turn = pose((0, 0, 0.4))
     points = move(turn, hall(8000))
-    section = views.best_section(points, views.normals_of(points))
+    section = views.best_section(points, views.normals_of(points), move(turn, hall(8000, 1)))
     cut = section.view(points[section.holds(points)])
     assert section.length == pytest.approx(10, abs=0.2)
     assert np.ptp(cut[:, 2]) > 2.5
     assert ((cut[:, 2] < 0.01) | (np.abs(cut[:, 0] - 5) > 4.9)).all()
+
+
+@pytest.mark.parametrize("middle", [1.5, 4.5])
+def test_the_section_goes_where_both_clouds_are(hall, middle):
+    points, others = hall(8000), hall(8000, 1)
+    section = views.best_section(points, views.normals_of(points), others[np.abs(others[:, 1] - middle) < 0.5])
+    assert section.view.origin[1] == pytest.approx(middle, abs=0.5)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from malca.matches import Matches as Matches
     from malca.matching.fused import fused_neighbor_matching as fused_neighbor_matching
     from malca.matching.rematcher import LocalRematcher as LocalRematcher
+    from malca.multiway.result import SiteRegistration as SiteRegistration
     from malca.nn.kpfcn import KPFCN as KPFCN
     from malca.nn.kpfcn import BackboneConfig as BackboneConfig
     from malca.nn.mamba import BiMambaEncoder as BiMambaEncoder
@@ -42,6 +43,7 @@ _HOMES = {
     "PreparedScan": "scans.prepared",
     "Registration": "result",
     "RigidFit": "geometry.procrustes",
+    "SiteRegistration": "multiway.result",
     "WarpField": "warp_field",
     "fit_warp": "warping",
     "fused_neighbor_matching": "matching.fused",

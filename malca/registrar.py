@@ -1,5 +1,6 @@
 """The model that users call: it prepares the clouds, and hands them to its pipeline."""
 
+from concurrent.futures import Executor
 from dataclasses import asdict, replace
 from functools import cache
 from inspect import signature
@@ -14,6 +15,9 @@ from malca.config import Config
 from malca.matching.rematcher import LocalRematcher
 from malca.model.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from malca.model.network import Network, NetworkOutput, PairBatch
+from malca.multiway.pipeline import register_site
+from malca.multiway.result import SiteRegistration
+from malca.multiway.stations import Model
 from malca.nn.scorer import Scorer
 from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.evidence import POINT_EVIDENCE, WARP_EVIDENCE
@@ -172,6 +176,31 @@ class MaLCARegistrar(nn.Module):
             )
         with torch.autocast(self.network.device.type, enabled=False):
             return pipeline.register(pair, **options)
+
+    @fork_safe
+    @torch.inference_mode()
+    def register_many(
+        self,
+        scans: Any,
+        *,
+        initial: Any = None,
+        up: Any = None,
+        executor: Executor | None = None,
+        progress: bool = False,
+    ) -> SiteRegistration:
+        """Put many scans, in any order, into one frame. Those that do not belong together stay in separate groups.
+
+        Args:
+            scans: any number of what `register` takes; or one path, of a folder or of a file with several scans.
+            initial: rough poses ``(S, 4, 4)`` into a common frame. They choose the pairs to try, and win a tie.
+            up: the vertical, as one vector for all scans or one for each.
+            executor: runs the work, on threads, processes or a cluster. The result does not depend on it.
+            progress: whether to show each stage's progress on the standard error.
+        """
+        if not isinstance(pipeline := self.pipeline(), RigidPipeline):
+            raise ValueError('register_many needs a rigid model with a search, such as "rigid"')
+        with torch.autocast(self.network.device.type, enabled=False):
+            return register_site(Model(pipeline, self.encoder()), scans, initial, up, executor, progress)
 
     def pipeline(self) -> Pipeline:
         """The method that the config selects, on this model's parts."""

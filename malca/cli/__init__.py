@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from malca import __version__
-from malca.cli import demo, evaluate, info, register, train
+from malca.cli import demo, evaluate, info, merge, register, train
 from malca.cli.common import FAILURE, INTERRUPTED, tell
 
 
@@ -33,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="malca", description="Align point clouds.")
     parser.add_argument("--version", action="version", version=f"malca {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (register, demo, evaluate, train, info):
+    for module in (register, merge, demo, evaluate, train, info):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

@@ -5,7 +5,6 @@ import math
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import combinations, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,18 +50,23 @@ def check_outputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None])
     from malca.io.atomic import check_destination
 
     named = [path for path in outputs if path]
-    for output, given in product(named, filter(None, inputs)):
-        if _same_file(output, given):
-            raise ValueError(f"{output} is an input, and would be replaced; choose another name")
-    for first, second in combinations(named, 2):
-        if _same_file(first, second):
-            raise ValueError(f"{first} is named for two outputs")
+    check_distinct(filter(None, inputs), named)
     for output in named:
         check_destination(output)
 
 
-def _same_file(first: Path, second: Path) -> bool:
-    return first.samefile(second) if first.exists() and second.exists() else first.resolve() == second.resolve()
+def check_distinct(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    given, seen = set(map(_identity, inputs)), set()
+    for output in outputs:
+        if (identity := _identity(output)) in given:
+            raise ValueError(f"{output} is an input, and would be replaced; choose another name")
+        if identity in seen:
+            raise ValueError(f"{output} is named for two outputs")
+        seen.add(identity)
+
+
+def _identity(path: Path) -> object:
+    return ((status := path.stat()).st_dev, status.st_ino) if path.exists() else path.resolve()
 
 
 def print_result(result: "Registration") -> None:

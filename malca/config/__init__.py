@@ -6,12 +6,13 @@ from typing import Any, get_args
 from typing_extensions import Self
 
 from malca.config.finish import FinishConfig, VerdictConfig
+from malca.config.multiway import MultiwayConfig
 from malca.config.network import ContextConfig, MatcherConfig, RematcherConfig
 from malca.config.nonrigid import WarpConfig
 from malca.config.search import SearchConfig
 from malca.nn.kpfcn import BackboneConfig
 
-_INDEPENDENT_OF_WEIGHTS = ("pose_search", "finish", "verdict", "warp")
+_INDEPENDENT_OF_WEIGHTS = ("pose_search", "finish", "verdict", "multiway", "warp")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Config:
     pose_search: SearchConfig = field(default_factory=SearchConfig)
     finish: FinishConfig = field(default_factory=FinishConfig)
     verdict: VerdictConfig = field(default_factory=VerdictConfig)
+    multiway: MultiwayConfig = field(default_factory=MultiwayConfig)
     warp: WarpConfig = field(default_factory=WarpConfig)
 
     @staticmethod

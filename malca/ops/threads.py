@@ -80,6 +80,11 @@ def run_split(function: Callable[..., None], count: int, *args: Any, grain: int 
         other.result()
 
 
+def on_one_thread(function: Callable[..., _Result], *args: Any) -> _Result:
+    """``function(*args)`` with torch on one thread, whatever the caller's count, which stays as it is."""
+    return _pool(os.getpid(), 1).submit(function, *args).result()
+
+
 def side_by_side(function: Callable[[_Item], _Result], first: _Item, second: _Item) -> tuple[_Result, _Result]:
     """``function`` of both items, without gradients, each on half of torch's threads.
 

@@ -1,0 +1,1 @@
+"""Many scans into one frame: which pairs to try, joining groups, and the pose graph."""

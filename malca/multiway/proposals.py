@@ -1,0 +1,65 @@
+"""What the search of one pair says: a few poses, each with its weight as evidence."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from malca.multiway.stations import Model, Station, from_caller, pair_of, to_caller
+from malca.rigid.search import search_poses
+
+_LEAST_CHANCE = 0.03
+_THOROUGH_ATTEMPTS = 3  # further scales gain less than trying another pair
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    source: int
+    target: int
+    pose: np.ndarray  # (4, 4)
+    weight: float  # see `weight_of`
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        return self.source, self.target
+
+
+@dataclass(frozen=True)
+class Request:
+    """A pair to search."""
+
+    source: int
+    target: int
+    thorough: bool = False
+    guess: np.ndarray | None = None  # a pose to weigh beside those that the search finds
+    believed: bool = False  # whether the guess is the caller's, and so wins a tie
+
+
+def weight_of(chance: float) -> float:
+    """Minus the log of the chance of being wrong. The weights of independent links that agree add up."""
+    return float(-np.log1p(-min(chance, 1 - 1e-6)))
+
+
+def chance_of(weight: float) -> float:
+    return float(-np.expm1(-max(weight, 0.0)))
+
+
+def search_pair(model: Model, source: Station, target: Station, request: Request) -> list[Proposal]:
+    config = model.pipeline.config.pose_search
+    first, *later = config.attempts[: _THOROUGH_ATTEMPTS if request.thorough else 1]
+    config = replace(
+        config,
+        attempts=(
+            replace(first, enough=2.0),
+            *later,
+        ),  # a thorough search is asked for when the first look is not enough
+        initial_prior=config.initial_prior if request.believed else 0.0,
+    )
+    guess = None if request.guess is None else torch.from_numpy(to_caller(request.guess, source, target))
+    found = search_poses(pair_of(model, source, target), model.pipeline.verifier, guess, config)
+    poses = found.matched.to_caller(found.poses).numpy(force=True)
+    return [
+        Proposal(request.source, request.target, from_caller(pose, source, target), weight_of(chance))
+        for pose, chance in zip(poses, found.chances.tolist(), strict=True)
+        if chance > _LEAST_CHANCE
+    ]

@@ -6,6 +6,7 @@ theme:
 nav:
   - Getting started: index.md
   - Guides:
+      - Many scans: many-scans.md
       - Non-rigid registration: nonrigid.md
       - Files: files.md
       - Pictures and reports: reports.md

@@ -1,22 +1,28 @@
 """Other registrars, as their documentation sets them up. A rigid one maps (source, target, voxel size) to a 4x4."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from scipy.spatial.distance import cdist
 
 
-def open3d_ransac(source: np.ndarray, target: np.ndarray, voxel: float) -> np.ndarray:
-    """FPFH + RANSAC + point-to-plane ICP, with normals facing the origin."""
+def open3d_features(points: np.ndarray, voxel: float) -> tuple[Any, Any]:
+    """The thinned cloud and its FPFH, with normals facing the origin."""
     import open3d
 
-    pipeline, search = open3d.pipelines.registration, open3d.geometry.KDTreeSearchParamHybrid
-    clouds, features = [], []
-    for points in (source, target):
-        cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points)).voxel_down_sample(voxel)
-        cloud.estimate_normals(search(2 * voxel, 30))
-        cloud.orient_normals_towards_camera_location()
-        clouds.append(cloud)
-        features.append(pipeline.compute_fpfh_feature(cloud, search(5 * voxel, 100)))
+    search = open3d.geometry.KDTreeSearchParamHybrid
+    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points)).voxel_down_sample(voxel)
+    cloud.estimate_normals(search(2 * voxel, 30))
+    cloud.orient_normals_towards_camera_location()
+    return cloud, open3d.pipelines.registration.compute_fpfh_feature(cloud, search(5 * voxel, 100))
+
+
+def open3d_global(source: tuple[Any, Any], target: tuple[Any, Any], voxel: float) -> Any:
+    """RANSAC + point-to-plane ICP, on what `open3d_features` gives."""
+    import open3d
+
+    pipeline, (clouds, features) = open3d.pipelines.registration, zip(source, target, strict=True)
     checks = [
         pipeline.CorrespondenceCheckerBasedOnEdgeLength(0.9),
         pipeline.CorrespondenceCheckerBasedOnDistance(1.5 * voxel),
@@ -27,7 +33,12 @@ def open3d_ransac(source: np.ndarray, target: np.ndarray, voxel: float) -> np.nd
     )  # fmt: skip
     return pipeline.registration_icp(
         *clouds, voxel, coarse.transformation, pipeline.TransformationEstimationPointToPlane()
-    ).transformation.copy()
+    )
+
+
+def open3d_ransac(source: np.ndarray, target: np.ndarray, voxel: float) -> np.ndarray:
+    """FPFH + RANSAC + point-to-plane ICP."""
+    return open3d_global(open3d_features(source, voxel), open3d_features(target, voxel), voxel).transformation.copy()
 
 
 def gicp(source: np.ndarray, target: np.ndarray, voxel: float, start: np.ndarray) -> np.ndarray:

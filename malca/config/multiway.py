@@ -16,6 +16,6 @@ class MultiwayConfig:
     doubling_conflict: float = (
         0.02  # points in free space for each in contact, at which a join needs twice the evidence
     )
-    links_per_scan: int = 5  # predicted by the poses and measured, beside those that the search found
+    links_per_scan: int = 4  # predicted by the poses and measured, beside those that the search found
     least_overlap: float = 0.15  # of a predicted link
     joint_steps: int = 1  # of the refinement of all poses together

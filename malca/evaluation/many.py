@@ -9,7 +9,6 @@ import numpy as np
 from malca.datasets.threedmatch import BenchmarkPair
 from malca.evaluation.metrics import RECALL_DISTANCE, benchmark_error
 from malca.io import SUFFIXES
-from malca.multiway.result import SiteRegistration
 from malca.registrar import MaLCARegistrar
 
 LEGEND = (
@@ -40,7 +39,7 @@ def evaluate_many(
         }
         for name, pairs in benchmarks.items():
             if own := [pair for pair in pairs if pair.scene == scene and not pair.consecutive]:
-                tables[name][scene] = score_site(result, paths, own) | facts
+                tables[name][scene] = score_site(result.poses, result.groups, paths, own) | facts
     for rows in filter(None, tables.values()):
         columns = {name: [row[name] for row in rows.values()] for name in next(iter(rows.values()))}
         rows["mean of scenes"] = {
@@ -50,14 +49,14 @@ def evaluate_many(
     return {name: rows for name, rows in tables.items() if rows}
 
 
-def score_site(result: SiteRegistration, paths: Sequence[Path], pairs: Sequence[BenchmarkPair]) -> dict[str, float]:
+def score_site(
+    poses: np.ndarray, groups: np.ndarray, paths: Sequence[Path], pairs: Sequence[BenchmarkPair]
+) -> dict[str, float]:
     places, errors = {path.stem: place for place, path in enumerate(paths)}, []
     for pair in pairs:
         source, target = places[pair.source.stem], places[pair.target.stem]
-        error = benchmark_error(
-            np.linalg.solve(result.poses[target], result.poses[source]), pair.transform, pair.information
-        )
-        errors.append(error if result.groups[source] == result.groups[target] and np.isfinite(error) else np.nan)
+        error = benchmark_error(np.linalg.solve(poses[target], poses[source]), pair.transform, pair.information)
+        errors.append(error if groups[source] == groups[target] and np.isfinite(error) else np.nan)
     return {
         "pairs": len(pairs),
         "RR": 100 * float(np.mean(np.less_equal(errors, RECALL_DISTANCE))),

@@ -1,5 +1,6 @@
 """One link, measured on the real points."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,13 @@ import torch
 from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import transform
 from malca.matching.correspondences import Correspondences
-from malca.multiway.stations import Model, Station, pair_of
+from malca.multiway.stations import Model, Station, voxel_size_of
 from malca.rigid.finish import Finish, Fit
 from malca.rigid.pipeline import _cameras
 from malca.rigid.sampling import sample_overlap
 from malca.scans.distances import measure_overlap
 from malca.scans.matched import MatchedPair
+from malca.scans.prepared import PreparedScan
 
 _ANCHORS, _PROBES = 32, 400
 _LEAST_OVERLAP = 0.03
@@ -33,32 +35,33 @@ class Measurement(NamedTuple):
         return self.overlap > _LEAST_OVERLAP
 
 
-def measure_link(
-    model: Model, source: Station, target: Station, ends: tuple[int, int], pose: np.ndarray
-) -> Measurement:
-    finish, start = _finish_from(model, source, target, pose)
-    return _measurement(ends, finish, finish(start))
+def measure_links(
+    model: Model, stations: dict[int, Station], starts: list[tuple[tuple[int, int], np.ndarray]], settled: bool
+) -> list[Measurement]:
+    """Several at once, since they share their scans' trees and patches. A ``settled`` start keeps its own contacts."""
+    scans, found = {number: replace(station.scan) for number, station in stations.items()}, []
+    for ends, pose in starts:
+        own, other = scans[ends[0]], scans[ends[1]]
+        finish, start = _finish_from(model, (own, other), voxel_size_of(stations[ends[0]].site_size, own, other), pose)
+        if settled:
+            samples = sample_overlap(finish.scans, start, finish.config.first_sample, finish.config.reach)
+            found.append(_measurement(ends, finish, finish.complete(finish.converge(samples, start, 1))))
+        else:
+            found.append(_measurement(ends, finish, finish(start)))
+    return found
 
 
-def remeasure_link(
-    model: Model, source: Station, target: Station, ends: tuple[int, int], pose: np.ndarray
-) -> Measurement:
-    """With the contacts that ``pose`` itself gives."""
-    finish, start = _finish_from(model, source, target, pose)
-    samples = sample_overlap(finish.scans, start, finish.config.first_sample, finish.config.reach)
-    return _measurement(ends, finish, finish.complete(finish.converge(samples, start, 1)))
-
-
-def _finish_from(model: Model, source: Station, target: Station, pose: np.ndarray) -> tuple[Finish, torch.Tensor]:
+def _finish_from(
+    model: Model, pair: tuple[PreparedScan, PreparedScan], voxel_size: float, pose: np.ndarray
+) -> tuple[Finish, torch.Tensor]:
     """What the surfaces leave free stays as ``pose`` has it."""
-    pair, look = pair_of(model, source, target), model.pipeline.config.pose_search.attempts[0]
-    encoded = [model.encoder.encode(scan, look.scale * pair.voxel_size, look.viewpoints) for scan in pair.scans]
-    scans = pair.source.dense(encoded[0]), pair.target.dense(encoded[1])
-    start = torch.tensor(pose)
-    start[:3, 3] /= scans[0].frame.voxel_size
+    look = model.pipeline.config.pose_search.attempts[0]
+    own, other = (model.encoder.encode(scan, look.scale * voxel_size, look.viewpoints) for scan in pair)
+    scans, start = (pair[0].dense(own), pair[1].dense(other)), torch.tensor(pose)
+    start[:3, 3] /= own.frame.voxel_size
     points = sample_rows(scans[0].coarse.points, _ANCHORS)
     anchors = Correspondences(points, transform(start.float(), points), torch.ones(len(points)))
-    unmatched = MatchedPair(model.encoder.network, encoded[0], encoded[1], [], [])
+    unmatched = MatchedPair(model.encoder.network, own, other, [], [])
     return Finish(scans, model.pipeline.config.finish, anchors, find_cameras=lambda: _cameras(unmatched)), start
 
 

@@ -1,18 +1,21 @@
 """From joined groups to exact poses: links measured on the real points, the pose graph, and the joint refinement."""
 
-from collections.abc import Sequence
+from itertools import chain, compress
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from malca.config.multiway import MultiwayConfig
 from malca.multiway.layout import Layout
-from malca.multiway.measurements import Measurement, measure_link, remeasure_link
+from malca.multiway.measurements import Measurement, measure_links
 from malca.multiway.pose_graph import Edges, optimize_poses
 from malca.multiway.proposals import Proposal
 from malca.multiway.workers import Workers
 
 _CONSIDERED = 3  # neighbours of a scan for each predicted link that it gets
-_UNMOVED = 1.0  # of a link's residual; the graph has moved it by too little to change its contacts
+_UNMOVED = 2.0  # times a link's residual; the graph has moved it by too little to change its contacts
+_BATCH = 12
 _LEAST_KEPT = 0.1  # of its weight in the graph, below which a link counts as dropped
 
 
@@ -20,34 +23,26 @@ def refine_layout(
     layout: Layout, agreeing: list[Proposal], workers: Workers, config: MultiwayConfig
 ) -> tuple[list[Measurement], list[Measurement]]:
     """Make the layout's poses exact. Returns the links that they rest on, and those that the others contradict."""
-    stations = layout.stations
-
-    def tasks(ends_and_poses: Sequence[tuple[tuple[int, int], np.ndarray]]) -> list[tuple]:
-        return [(stations[ends[0]], stations[ends[1]], ends, pose) for ends, pose in ends_and_poses]
-
     found = {each.ends: each.pose for each in sorted(agreeing, key=lambda each: (each in layout.tree, each.weight))}
-    links = workers.map(measure_link, tasks(list(found.items())), "measuring links")
+    links = _measure(layout, found, workers, "measuring links")
     _solve(layout, links)
-    predicted = [(ends, layout.relative(*ends)) for ends in predict_links(layout, agreeing, config)]
-    links += [link for link in workers.map(measure_link, tasks(predicted), "predicted links") if link.holds]
+    predicted = {ends: layout.relative(*ends) for ends in predict_links(layout, agreeing, config)}
+    links += [link for link in _measure(layout, predicted, workers, "predicted links") if link.holds]
     kept = _solve(layout, links)
 
     # Measured alone, a link settles where its own errors put it. Its contacts under the graph's poses are truer.
-    current = list(links)
+    current = {link.ends: link for link in links}
     for _ in range(config.joint_steps):
-        poses = [layout.relative(*link.ends) for link in current]
-        moved = [
-            row
-            for row, (link, pose) in enumerate(zip(current, poses, strict=True))
-            if stations[link.ends[0]].distance(link.pose, pose) > _UNMOVED * link.residual
-        ]
-        again = workers.map(remeasure_link, tasks([(links[row].ends, poses[row]) for row in moved]), "refining")
-        for row, link in zip(moved, again, strict=True):
-            current[row] = link if link.holds else current[row]
-        _solve(layout, current)
-    return [link for link, own in zip(links, kept, strict=True) if own], [
-        link for link, own in zip(links, kept, strict=True) if not own
-    ]
+        moved = {
+            ends: pose
+            for ends, link in current.items()
+            if layout.stations[ends[0]].distance(link.pose, pose := layout.relative(*ends)) > _UNMOVED * link.residual
+        }
+        current |= {
+            link.ends: link for link in _measure(layout, moved, workers, "refining", settled=True) if link.holds
+        }
+        _solve(layout, list(current.values()))
+    return list(compress(links, kept)), list(compress(links, ~kept))
 
 
 def predict_links(layout: Layout, agreeing: list[Proposal], config: MultiwayConfig) -> list[tuple[int, int]]:
@@ -67,6 +62,23 @@ def predict_links(layout: Layout, agreeing: list[Proposal], config: MultiwayConf
             chosen.add(ends)
             counts[list(ends)] += 1
     return sorted(chosen)
+
+
+def _measure(
+    layout: Layout, starts: dict[tuple[int, int], np.ndarray], workers: Workers, title: str, *, settled: bool = False
+) -> list[Measurement]:
+    """In batches of links among few scans."""
+    if not starts:
+        return []
+    graph = sparse.csr_array(
+        (np.ones(len(starts)), tuple(np.array(list(starts), np.int32).T)), (len(layout.groups),) * 2
+    )
+    ranks = reverse_cuthill_mckee(graph).argsort()
+    links = sorted(starts.items(), key=lambda link: sorted(ranks[list(link[0])]))
+    size = min(_BATCH, len(links) // 4 + 1)
+    batches = [links[start : start + size] for start in range(0, len(links), size)]
+    tasks = [({scan: layout.stations[scan] for ends, _ in batch for scan in ends}, batch, settled) for batch in batches]
+    return sorted(chain(*workers.map(measure_links, tasks, title)), key=lambda link: link.ends)
 
 
 def _solve(layout: Layout, links: list[Measurement]) -> np.ndarray:

@@ -73,7 +73,7 @@ class Workers:
     ) -> list[_Result]:
         """The results in the order of ``tasks``. ``at_once`` limits the threads used without an executor."""
         with ExitStack() as stack:
-            executor, size = self._executor, min(_BATCH, len(tasks) // 16 + 1)
+            executor, size = self._executor, min(_BATCH, len(tasks) // 32 + 1)
             if executor is None:
                 executor, size = stack.enter_context(ThreadPoolExecutor(min(at_once, torch.get_num_threads()))), 1
             futures: list[Future[_Parcel[list[_Result]]]] = []

@@ -10,21 +10,20 @@ from torch import Tensor
 
 from malca.config import VerdictConfig
 from malca.geometry.scale import sample_rows
-from malca.geometry.surface import Fit, Surface, measure_fit
-from malca.geometry.transforms import cross_matrix, rotate, to_matrix, transform
+from malca.geometry.surface import Surface, measure_fit
+from malca.geometry.transforms import cross_matrix, to_matrix, transform
 from malca.matching.correspondences import Correspondences
-from malca.ops.neighbors import NeighborIndex
-from malca.reporting.verdict import Verdict, reach_verdict
+from malca.reporting.verdict import Doubt, Verdict, reach_verdict
 from malca.result import Candidate, PointMatches, Registration
 from malca.scans.dense import DenseCloud
-from malca.scans.distances import Overlap, measure_overlap
+from malca.scans.distances import PROBES, Overlap, measure_overlap, mutual_overlap
 from malca.scans.frame import Frame
 from malca.scans.matched import MatchedPair
 from malca.scans.pair import ScanPair
 from malca.scans.prepared import PreparedScan
 from malca.warp_field import WarpField
 
-_SAMPLES, _PROBES = 20_000, 600
+_SAMPLES = 20_000
 _ROUNDING = 2e-5
 
 
@@ -40,6 +39,7 @@ class Outcome(NamedTuple):
     reliability: Callable[[np.ndarray], np.ndarray] | None = None
     information: Tensor | None = None  # (6, 6), of a step of the pose
     rivals: tuple[tuple[Tensor, float], ...] = ()  # the other poses, each with its chance
+    doubt: Doubt = Doubt()
 
 
 def report(pair: ScanPair, outcome: Outcome, config: VerdictConfig) -> Registration:
@@ -48,7 +48,7 @@ def report(pair: ScanPair, outcome: Outcome, config: VerdictConfig) -> Registrat
     matrix = _to_caller(pose, scans)
     overlap = _measure_overlap(outcome, scans, samples[0])
     verdict = outcome.verdict or reach_verdict(
-        outcome.confidence, outcome.rival, _coarse_fit(outcome), pair.size_ratio, config
+        outcome.confidence, outcome.doubt, overlap.share, pair.size_ratio, config
     )
     rivals = (Candidate(_to_caller(other, scans), chance) for other, chance in outcome.rivals)
     own, other = (scan.frame.to_caller(scan.coarse.points).numpy() for scan in scans)
@@ -78,7 +78,7 @@ def report_unlike_sizes(pair: ScanPair, initial: Tensor | None, config: VerdictC
     nothing, samples = PointMatches(np.empty((0, 3)), np.empty((0, 3)), np.empty(0)), _samples(pair)
     matrix = initial.numpy() if isinstance(initial, Tensor) else np.eye(4)
     return Registration(
-        matrix, *reach_verdict(0.0, 0.0, Fit(0.0, math.nan, 0.0), pair.size_ratio, config),
+        matrix, *reach_verdict(0.0, Doubt(), 0.0, pair.size_ratio, config),
         0.0, 0.0, math.nan, pair.voxel_size, (pair.source.dropped, pair.target.dropped), nothing, nothing,
         previews=(samples[0][::4], samples[1][::4]), samples=samples, candidates=(Candidate(matrix, 0.0),),
         target_frame=pair.target.cloud.frame,
@@ -98,22 +98,15 @@ def _to_caller(pose: Tensor, scans: tuple[DenseCloud, DenseCloud]) -> np.ndarray
     return to_matrix(linear, target.to_caller(pose[:3, 3]) - linear @ source.center).numpy()
 
 
-def _coarse_fit(outcome: Outcome) -> Fit:
-    pose, (source, target) = outcome.pose, (scan.surface for scan in outcome.matched.scans)
-    return measure_fit(
-        outcome.warped or Surface(NeighborIndex(transform(pose, source.points)), rotate(pose, source.normals)), target
-    )
-
-
 def _measure_overlap(outcome: Outcome, scans: tuple[DenseCloud, DenseCloud], sample: np.ndarray) -> Overlap:
     """Of the cloud that lies more on the other. A warp has no inverse, so the target's share is then the voxels'."""
-    if outcome.field:
-        warped = torch.from_numpy(outcome.field(sample_rows(torch.from_numpy(sample), _PROBES).numpy()))
+    if outcome.field and outcome.warped:
+        warped = torch.from_numpy(outcome.field(sample_rows(torch.from_numpy(sample), PROBES).numpy()))
         overlap = measure_overlap(scans[1], scans[1].frame.to_working(warped))
-        return overlap._replace(share=max(overlap.share, _coarse_fit(outcome).overlap))
-    pose = outcome.pose.cpu().float()
-    ways = zip(scans, scans[::-1], (pose, torch.linalg.inv(pose)), strict=True)
-    return max(measure_overlap(other, transform(move, sample_rows(own.points, _PROBES))) for own, other, move in ways)
+        return overlap._replace(
+            share=max(overlap.share, measure_fit(outcome.warped, outcome.matched.target.surface).overlap)
+        )
+    return mutual_overlap(scans, outcome.pose.cpu())
 
 
 def _on_real_points(matches: Correspondences, pair: ScanPair, scans: tuple[DenseCloud, DenseCloud]) -> PointMatches:

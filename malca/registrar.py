@@ -202,6 +202,29 @@ class MaLCARegistrar(nn.Module):
         with torch.autocast(self.network.device.type, enabled=False):
             return register_site(Model(pipeline, self.encoder()), scans, initial, up, executor, progress)
 
+    @fork_safe
+    @torch.inference_mode()
+    def refine(
+        self,
+        source: Any,
+        target: Any,
+        initial: Any,
+        *,
+        voxel_size: float | None = None,
+        source_viewpoint: Any = None,
+        target_viewpoint: Any = None,
+    ) -> Registration:
+        """The finish and the verdict alone, from a 4x4 ``initial`` pose that is right to within a few voxels.
+
+        The pose stays near ``initial``. If another fits better, there is no success, and ``candidates`` has it.
+        """
+        if not isinstance(pipeline := self.pipeline(), RigidPipeline):
+            raise ValueError('refine needs a rigid model with a search, such as "rigid"; give register an initial pose')
+        start = as_pose(initial, "initial")
+        pair = self.pair(source, target, voxel_size, (source_viewpoint, target_viewpoint))
+        with torch.autocast(self.network.device.type, enabled=False):
+            return pipeline.refine(pair, start)
+
     def pipeline(self) -> Pipeline:
         """The method that the config selects, on this model's parts."""
         config = self.config

@@ -9,6 +9,7 @@ class FinishConfig:
 
     reach: float = 2.0  # voxels, within which a point finds its partner
     tukey: float = 4.5  # standard deviations of the estimated noise, at which a residual counts for nothing
+    weak_slope: float = 0.2  # the surface's root mean square slope, below which it holds a motion weakly
     steps: int = 15  # at most
     first_sample: int = 800  # points of each cloud
     largest_sample: int = 40_000
@@ -26,3 +27,15 @@ class VerdictConfig:
     success_confidence: float = 0.7
     suspect_size_ratio: float = 8.0  # of the clouds' sizes, above which a failure is put down to different units
     hopeless_size_ratio: float = 30.0  # above which no search is made
+    probes: int = 500  # real points of each cloud on which poses are compared
+    least_overlap_for_rivals: float = 0.25  # the share of agreeing probes from which symmetries are looked for
+    wide_overlap: float = 0.55  # the share from which the real points overrule the verifier
+    rivals: int = 5  # at most, put to the real points
+    rival_fit: float = 0.75  # of a rival on the voxels, as a share of the leader's
+    same_fit: float = 1.2  # voxels; finished poses closer than this are one
+    # A pose loses if its conflicting probes, over its agreeing ones, exceed the other's by this ratio and this margin.
+    conflict_ratio: float = 1.3
+    conflict_margin: float = 0.025
+    most_conflicts: float = 0.6  # over the agreeing probes, in a success
+    least_holding: int = 5  # points that must notice a move along the weakest motion
+    least_scale_error: float = 0.005  # relative; a smaller one is accepted

@@ -11,6 +11,7 @@ from malca.ops.eigen import symmetric_eigen
 
 # Ratios of a patch's variances.
 _THIN, _NARROW = 0.25, 0.06  # least over middle, below which it is flat; middle over greatest, below which it is a line
+_NARROW_IF_FLAT = 0.2
 _AS_THIN = 1.5  # along a coarser normal over the least, up to which the patch does not contradict that normal
 
 
@@ -68,15 +69,22 @@ class Patches(NamedTuple):
         """``(N, 3)``: the points moved along their normals onto their patches' planes."""
         return torch.addcmul(self.points, self.normals, self.lifts[:, None])
 
+    @property
+    def is_sheet(self) -> Tensor:
+        """``(N,)``: flat and wide by its own points. A scanner's curved ring has a plane too, but is not one."""
+        least, middle, greatest = self.variances.unbind(1)
+        return (least < _THIN / 3 * middle) & (middle > 2 * _NARROW * greatest)
+
     def take(self, rows: Tensor) -> "Patches":
         return Patches(gather(self.table, rows))
 
 
-def fit_patches(points: Tensor, neighbors: Tensor, coarse_normals: Tensor) -> Patches:
+def fit_patches(points: Tensor, neighbors: Tensor, coarse_normals: Tensor, flat: bool = False) -> Patches:
     """Of ``points`` ``(N, 3)`` with their ``neighbors`` ``(N, K, 3)``.
 
     ``coarse_normals`` ``(N, 3)``, from wider neighbourhoods and short where those are no planes, are taken wherever
     the patch does not contradict them. They are steadier under noise, and see the surface under a scanner's ring.
+    In a ``flat`` cloud, such as a 2D scan, a line is no ring but the thing itself.
     """
     count = neighbors.shape[1]
     centers = neighbors.new_full((len(points), 1, count), 1 / count) @ neighbors
@@ -84,10 +92,11 @@ def fit_patches(points: Tensor, neighbors: Tensor, coarse_normals: Tensor) -> Pa
     covariances = offsets.mT @ offsets / count
     variances, axes = symmetric_eigen(covariances)
     (least, middle, greatest), axes = variances.clamp(min=0).unbind(1), axes.mT
-    line = middle <= _NARROW * greatest
+    line = middle <= (_NARROW_IF_FLAT if flat else _NARROW) * greatest
     coarse = F.normalize(coarse_normals, dim=1)
     across = dot((covariances * coarse[:, None]) @ coarse.new_ones(3), coarse).clamp(min=0)
     adopted = (dot(coarse_normals, coarse_normals) > 0.8) & (across <= _AS_THIN * torch.where(line, middle, least))
+    adopted &= ~(line & flat)
     volume = (least > _THIN * middle) & ~line & ~adopted
     axes = torch.cat([torch.where(adopted[:, None], coarse, axes[:, 0])[:, None], axes[:, 1:]], 1)
     variances = torch.stack([torch.where(adopted, across, least), middle, greatest], 1)

@@ -1,6 +1,7 @@
 """One link, measured on the real points."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,12 @@ from malca.geometry.transforms import transform
 from malca.matching.correspondences import Correspondences
 from malca.multiway.stations import Model, Station, voxel_size_of
 from malca.rigid.finish import Finish, Fit
-from malca.rigid.pipeline import _cameras
-from malca.rigid.sampling import sample_overlap
-from malca.scans.distances import measure_overlap
-from malca.scans.matched import MatchedPair
+from malca.rigid.finish.sampling import sample_overlap
+from malca.scans.cameras import find_cameras
+from malca.scans.distances import mutual_overlap
 from malca.scans.prepared import PreparedScan
 
-_ANCHORS, _PROBES = 32, 400
+_ANCHORS = 32
 _LEAST_OVERLAP = 0.03
 _ARM = 20.0  # voxels, a scan's usual radius
 
@@ -61,16 +61,12 @@ def _finish_from(
     start[:3, 3] /= own.frame.voxel_size
     points = sample_rows(scans[0].coarse.points, _ANCHORS)
     anchors = Correspondences(points, transform(start.float(), points), torch.ones(len(points)))
-    unmatched = MatchedPair(model.encoder.network, own, other, [], [])
-    return Finish(scans, model.pipeline.config.finish, anchors, find_cameras=lambda: _cameras(unmatched)), start
+    return Finish(scans, model.pipeline.config.finish, anchors, find_cameras=partial(find_cameras, (own, other))), start
 
 
 def _measurement(ends: tuple[int, int], finish: Finish, fit: Fit) -> Measurement:
     scans, voxel = finish.scans, finish.scans[0].frame.voxel_size
-    ways = zip(scans, scans[::-1], (fit.pose, torch.linalg.inv(fit.pose)), strict=True)
-    overlap = max(
-        measure_overlap(other, transform(move.float(), sample_rows(own.points, _PROBES))) for own, other, move in ways
-    )
+    overlap = mutual_overlap(scans, fit.pose)
     # Whatever its surfaces leave free, a link is good to about a voxel.
     information, tolerance = np.diag([_ARM**2] * 3 + [1.0] * 3), 1.0
     if adjustment := fit.adjustment:

@@ -1,8 +1,8 @@
 """The rigid pipeline."""
 
 from dataclasses import dataclass
+from functools import partial
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from malca.config import Config
@@ -12,12 +12,12 @@ from malca.nn.scorer import Scorer
 from malca.outcome import Outcome, report
 from malca.result import Registration
 from malca.rigid.finish import Finish
+from malca.rigid.given import candidate_near
 from malca.rigid.rematching import rematch_inliers
-from malca.rigid.search import search_poses
-from malca.scans.matched import MatchedPair
+from malca.rigid.search import Candidates, search_poses
+from malca.rigid.verdict import Judge
+from malca.scans.cameras import find_cameras
 from malca.scans.pair import ScanPair
-
-_CAMERA_FOCUS = 0.75  # the length of the mean ray: 1 for a narrow view, 0.5 for a half sphere
 
 
 @dataclass(frozen=True)
@@ -28,32 +28,32 @@ class RigidPipeline:
 
     def register(self, pair: ScanPair, *, initial: Tensor | None = None) -> Registration:
         candidates = search_poses(pair, self.verifier, initial, self.config.pose_search)
-        matches = rematch_inliers(candidates.matched, self.rematcher, candidates.poses[0], pair.voxel_size)
+        return self.conclude(pair, candidates, initial)
+
+    def refine(self, pair: ScanPair, initial: Tensor) -> Registration:
+        candidates = candidate_near(pair, self.verifier, initial, self.config.pose_search)
+        return self.conclude(pair, candidates, initial, binding=True)
+
+    def conclude(
+        self, pair: ScanPair, candidates: Candidates, initial: Tensor | None, binding: bool = False
+    ) -> Registration:
+        """The search has found candidates; the pose, the residual and the verdict come from the real points."""
+        matched = candidates.matched
+        matches = rematch_inliers(matched, self.rematcher, candidates.poses[0], pair.voxel_size)
         finish = Finish(
-            pair.dense(candidates.matched),
+            pair.dense(matched),
             self.config.finish,
             Correspondences(*(part.cpu() for part in matches)),
-            find_cameras=lambda: _cameras(candidates.matched),
+            find_cameras=partial(find_cameras, matched.scans),
         )
-        fit, chances = finish(candidates.poses[0].cpu()), candidates.chances.tolist()
+        believed = None if initial is None else matched.to_working(initial)
+        fit, confidence, rivals, doubt = Judge(finish, self.verifier, self.config, believed, binding)(candidates)
+        if fit.matches is None:  # a rival has won
+            matches = rematch_inliers(matched, self.rematcher, fit.pose.to(candidates.poses), pair.voxel_size)
+        fit = finish.complete(fit)
+        information = fit.adjustment.information if fit.adjustment else None
+        rival = sum(chance for _, chance in rivals)
         outcome = Outcome(
-            candidates.matched, fit.pose.to(candidates.poses), chances[0], sum(chances[1:]), matches,
-            information=fit.adjustment.information if fit.adjustment else None,
-            rivals=tuple(zip(candidates.poses[1:].cpu(), chances[1:], strict=True)),
-        )  # fmt: skip
+            matched, fit.pose, confidence, rival, matches, information=information, rivals=rivals, doubt=doubt
+        )
         return report(pair, outcome, self.config.verdict)
-
-
-def _cameras(matched: MatchedPair) -> tuple[Tensor, Tensor] | None:
-    """Where both sensors were, if both views are as narrow as a camera's.
-
-    They are searched for, so that the pose does not depend on where a frame's origin lies.
-    """
-    places = []
-    for scan in matched.scans:
-        if (place := scan.sensor_place) is None or F.normalize(scan.surface.points - place).mean(
-            0
-        ).norm() < _CAMERA_FOCUS:
-            return None
-        places.append(place.cpu())
-    return places[0], places[1]

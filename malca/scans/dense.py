@@ -21,6 +21,7 @@ from malca.scans.frame import Frame
 MOST_POINTS = 250_000  # more are averaged on a grid, which keeps what they say and bounds the memory
 _FINEST_GRID = 1 / 6  # voxels; about that many cubes then hold points
 _NEIGHBORS, _TRIANGLES_TRIED = 10, 4
+_FLAT = 0.01  # voxels
 _FARTHEST = 1e5  # voxels
 
 
@@ -41,9 +42,23 @@ class DenseCloud:
         return NeighborIndex(self.points)
 
     @cached_property
+    def flat(self) -> bool:
+        points = self.coarse.points.double()
+        return len(points) < 4 or bool(torch.linalg.eigvalsh(points.T.cov())[0] < _FLAT**2)
+
+    @cached_property
+    def is_outline(self) -> bool:
+        """Whether it is flat, and lines for the most part."""
+        return self.flat and bool(self._typical.is_line.float().mean() > 0.5)
+
+    @cached_property
+    def _typical(self) -> Patches:
+        return self.patches(sample_rows(torch.arange(len(self.points)), 200))
+
+    @cached_property
     def thickness(self) -> float:
         """The median variance along the normals, from noise and curvature."""
-        return float(self.patches(sample_rows(torch.arange(len(self.points)), 200)).variances[:, 0].median())
+        return float(self._typical.variances[:, 0].median())
 
     def patches(self, rows: Tensor) -> Patches:
         wanted = rows.numpy()
@@ -61,9 +76,11 @@ class DenseCloud:
 
     def _fit(self, rows: Tensor) -> Patches:
         points = gather(self.points, rows)
-        neighbors = self.tree.query(points, min(_NEIGHBORS, len(self.points)))[1]
+        # A 2D scanner's beams may lie closer than its noise.
+        count = _NEIGHBORS * (min(4, round(len(self.points) / len(self.coarse.normals) / 1.5) or 1) if self.flat else 1)
+        neighbors = self.tree.query(points, min(count, len(self.points)))[1]
         coarse = gather(self.coarse.normals, self.coarse.tree.query(points)[1][:, 0])
-        return fit_patches(points, gather(self.points, neighbors), coarse)
+        return fit_patches(points, gather(self.points, neighbors), coarse, self.flat)
 
 
 class DenseMesh(DenseCloud):

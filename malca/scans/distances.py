@@ -9,9 +9,12 @@ from torch import Tensor
 
 from malca._tensors import gather
 from malca.geometry.patches import Patches, dot
+from malca.geometry.scale import sample_rows
+from malca.geometry.transforms import transform
 from malca.scans.dense import DenseCloud
 
 _REACH = 4.0  # voxels; a point farther off is outside the overlap
+PROBES = 600  # enough to measure an overlap
 _CHUNK = 1 << 16
 _ON_SURFACE, _BAND = 5.0, (0.02, 1.0)  # times the noise, but within these voxels
 _LEVEL = 0.6  # the share of the normals along one direction, from which a scan is a terrain or a facade
@@ -41,7 +44,10 @@ def signed_distances(scan: DenseCloud, places: Tensor, reach: float = _REACH) ->
     lengths = torch.where(there.is_line | there.is_volume | scan.exact, across, heights.abs())
     fronts = _fronts(scan, there)
     signed = lengths.copysign(torch.where(heights.abs() > 1e-3 * lengths, heights * fronts, dot(offsets, there.points)))
-    over = squares - 2 * heights.square() < there.extents
+    # The corners of a 2D scan pass for planes, in which any point would lie.
+    over = (squares - 2 * torch.where(there.is_line, lengths, heights).square() < there.extents) & ~(
+        scan.is_outline & ~there.is_line
+    )
     return places.new_full((len(places),), math.nan).index_put_((rows[over],), signed[over])
 
 
@@ -54,11 +60,22 @@ def measure_overlap(scan: DenseCloud, places: Tensor) -> Overlap:
     return Overlap(len(gaps) / len(places), float(gaps.square().mean().sqrt()))
 
 
+def mutual_overlap(scans: tuple[DenseCloud, DenseCloud], pose: Tensor) -> Overlap:
+    """The larger of both scans' shares, and the residual against the one that shows the surface better."""
+    ways = [
+        measure_overlap(other, transform(move.float(), sample_rows(own.points, PROBES)))
+        for own, other, move in zip(scans, scans[::-1], (pose, torch.linalg.inv(pose)), strict=True)
+    ]
+    share = max(way.share for way in ways)
+    return Overlap(share, min(way.residual for way in ways if way.share >= share / 4))
+
+
 def _fronts(scan: DenseCloud, patches: Patches) -> Tensor:
     """``(N,)``: positive where a normal points out of a mesh, at the sensor, up a terrain, or else off the centre."""
     if scan.exact:
         return patches.lifts + 1
-    if scan.viewpoint is not None and scan.viewpoint_is_exact:
+    # A terrain that passes through the frame's origin can seem to be seen from there.
+    if scan.viewpoint is not None and scan.viewpoint_is_exact and scan.coarse.tree.query(scan.viewpoint)[0] > 2:
         return dot(patches.normals, scan.viewpoint - patches.points)
     normals = scan.coarse.normals
     shares, axes = torch.linalg.eigh(normals.T @ normals)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from malca.config.search import ViewpointRule
 from malca.geometry.scale import shared_voxel_size
@@ -24,6 +25,7 @@ class ScanPair:
     target: PreparedScan
     voxel_size: float
     encoder: Encoder
+    up: tuple[Tensor, Tensor] | None = None  # unit vectors (3,), float32 on the CPU, in each cloud's frame
 
     @property
     def scans(self) -> tuple[PreparedScan, PreparedScan]:

@@ -4,30 +4,13 @@ import torch
 from torch import Tensor
 
 from malca._tensors import gather
-from malca.geometry.patches import dot
+from malca.geometry.motions import leverages, plane_jacobian
 from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import transform
-from malca.rigid.contacts import Samples, Scans, target_share
+from malca.rigid.finish.contacts import Samples, Scans, target_share
 from malca.scans.dense import DenseCloud
 
 _DRAWN, _EVEN_SHARE = 3, 0.3
-
-
-def plane_jacobian(places: Tensor, directions: Tensor, scaled: bool = False) -> Tensor:
-    """``(N, 6)``: how far ``places`` move along their ``directions`` under a rotation vector and a shift.
-
-    A seventh column is for the log of a scale.
-    """
-    columns = [torch.linalg.cross(places, directions), directions]
-    return torch.cat([*columns, dot(places, directions)[:, None]] if scaled else columns, 1)
-
-
-def leverages(jacobian: Tensor) -> Tensor:
-    """``(N,)``: each row's share in holding the pose. Each motion has 1 to give, however few rows hold it."""
-    jacobian = jacobian.double()
-    moments = jacobian.T @ jacobian
-    moments += (1e-4 * moments.diagonal() + 1e-9).diag()
-    return ((jacobian @ torch.linalg.inv(moments)) * jacobian) @ jacobian.new_ones(len(moments))
 
 
 def sample_overlap(scans: Scans, pose: Tensor, count: int, radius: float) -> Samples:

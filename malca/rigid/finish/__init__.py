@@ -9,14 +9,14 @@ from torch import Tensor
 
 from malca.config import FinishConfig
 from malca.matching.correspondences import Correspondences
-from malca.rigid.adjustment import Adjustment
-from malca.rigid.change import pose_on_stable_part
-from malca.rigid.contacts import Contacts, Samples, Scans
-from malca.rigid.sampling import sample_overlap
+from malca.rigid.finish.adjustment import Adjustment
+from malca.rigid.finish.change import pose_on_stable_part
+from malca.rigid.finish.contacts import Contacts, Samples, Scans
+from malca.rigid.finish.sampling import sample_overlap
 
 _LEAST_EQUATIONS = 12
 _SETTLED = 6.0  # a step's size in the pose's own variances; about what another sample would change
-_STABLE = 0.7  # the noise on the stable part over that on all, below which the rest has moved
+_SOME_GAIN, _CLEAR_GAIN = 1.4, 3.0  # the noise on all over that on the stable part; a part of a bent scan gains some
 _SUSPECT_CHANGE = 3.0  # the design effect from which a part of the scene may have moved
 
 
@@ -24,6 +24,7 @@ class Fit(NamedTuple):
     pose: Tensor  # (4, 4) float64, between the working frames
     adjustment: Adjustment | None  # the last one; None without overlap
     samples: Samples
+    matches: Correspondences | None  # that took part
     changed: bool = False  # whether a side of the scene was left out
 
 
@@ -48,32 +49,34 @@ class Finish:
             return fit
         if (start := pose_on_stable_part(fit.adjustment)) is not None:
             stable = self.converge(samples, start, self.config.steps)
-            if stable.adjustment and stable.adjustment.noise.median() < _STABLE * fit.adjustment.noise.median():
-                return stable._replace(changed=True)
+            if stable.adjustment:
+                gain = float(fit.adjustment.noise.median() / stable.adjustment.noise.median())
+                if gain > _CLEAR_GAIN or (gain > _SOME_GAIN and stable.adjustment.design_effect < _SUSPECT_CHANGE):
+                    return stable._replace(changed=True)
         return fit
 
     def complete(self, fit: Fit) -> Fit:
         """With more points, unless the errors that neighbours share already outweigh those of the sample."""
-        config = self.config
+        config, finish = self.config, replace(self, matches=fit.matches)
         if fit.adjustment is None:
             return fit
         if (effect := fit.adjustment.design_effect) > config.enough_design_effect:
             if fit.changed:
                 return fit
-            lenient = replace(self, config=replace(config, tukey=config.bent_tukey, moved_block=math.inf))
+            lenient = replace(finish, config=replace(config, tukey=config.bent_tukey, moved_block=math.inf))
             return lenient.converge(fit.samples, fit.pose, 2, self.find_cameras())
         growth = 4 * config.enough_design_effect / max(effect - 1.5, 0.1)
         count = min(config.largest_sample, int(config.first_sample * growth))
-        return self.converge(sample_overlap(self.scans, fit.pose, count, config.reach), fit.pose, 2)
+        return finish.converge(sample_overlap(self.scans, fit.pose, count, config.reach), fit.pose, 4)
 
     def converge(self, samples: Samples, pose: Tensor, steps: int, cameras: tuple[Tensor, Tensor] | None = None) -> Fit:
-        fit = Fit(pose, None, samples)
+        fit = Fit(pose, None, samples, self.matches)
         for _ in range(steps):
             equations = Contacts(self.scans, samples, fit.pose, self.config.reach).equations(cameras)
             if len(equations.residuals) < _LEAST_EQUATIONS:
                 break
             adjustment = Adjustment(equations, fit.pose, self.matches, self.config, self.scaled)
-            fit = Fit(adjustment.pose, adjustment, samples)
+            fit = Fit(adjustment.pose, adjustment, samples, self.matches)
             if adjustment.progress < _SETTLED * adjustment.design_effect:
                 break
         return fit

@@ -60,19 +60,27 @@ class Contacts:
         self.source = Patches(torch.cat([forward[1].table, backward[2].table]))
         self.target = Patches(torch.cat([forward[2].table, backward[1].table]))
 
-        normals = F.normalize(rotate(self.pose, self.source.normals), dim=1)
-        cosines = dot(normals, self.target.normals)
+        self._guide = self.target if self.target_share else self.source
+        # Where most patches are lines, as in a 2D scan, the direction that tells poses apart is the second axis.
+        self.of_lines = int(self._guide.is_line.sum()) > _LINES_COUNT * len(self)
+        axis = int(self.of_lines)
+        normals, self._target_normals = (
+            F.normalize(rotate(self.pose, self.source.axes[:, axis]), dim=1),
+            self.target.axes[:, axis],
+        )
+        cosines = dot(normals, self._target_normals)
         self._signs, self.cosines = torch.ones_like(cosines).copysign(cosines), cosines.abs()
         self._source_normals = normals * self._signs[:, None]
-        self.normals = F.normalize(torch.lerp(self._source_normals, self.target.normals, self.target_share), dim=1)
+        self.normals = F.normalize(torch.lerp(self._source_normals, self._target_normals, self.target_share), dim=1)
         self.places = transform(self.pose, self.source.points)
         self._offsets = self.target.points - self.places
         self.heights = dot(self._offsets, self.normals)
         self._sideways = (dot(self._offsets, self._offsets) - self.heights.square()).clamp(min=0)
         self._extents = self.source.extents, self.target.extents
         self.over = self._sideways < torch.where(self.from_source, self._extents[1], self._extents[0])
-        self._guide = self.target if self.target_share else self.source
-        self.thickness = self.source.variances[:, 0] + self.target.variances[:, 0]
+        if self.of_lines:
+            self.over &= self._guide.is_line
+        self.thickness = self.source.variances[:, axis] + self.target.variances[:, axis]
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -108,7 +116,7 @@ class Contacts:
         guide = self._guide
         line, volume = guide.is_line & self.over, guide.is_volume & self.over
         rows = (self.over & ~line & ~volume & (self.cosines > _LEAST_COSINE)).nonzero()[:, 0]
-        disagreements = (self.target.normals - self._source_normals) * (
+        disagreements = (self._target_normals - self._source_normals) * (
             0 if self.scans[0].exact or self.scans[1].exact else 0.5
         )
         columns = (
@@ -120,7 +128,7 @@ class Contacts:
         )
         parts = [Equations(*(gather(column, rows) for column in columns), torch.zeros_like(rows))]  # type: ignore[call-arg]
         count = int(self.over.sum())
-        line, volume = line & (line.sum() > _LINES_COUNT * count), volume & (volume.sum() > _VOLUMES_COUNT * count)
+        line, volume = line & self.of_lines, volume & (volume.sum() > _VOLUMES_COUNT * count)
         if line.any() or volume.any():
             axes = guide.axes if self.target_share else F.normalize(rotate(self.pose, guide.axes), dim=2)
             parts += [self._across(axes, axis, holds) for axis, holds in enumerate([line | volume] * 2 + [volume])]

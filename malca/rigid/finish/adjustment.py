@@ -7,19 +7,18 @@ from torch import Tensor
 
 from malca._tensors import gather
 from malca.config import FinishConfig
+from malca.geometry.motions import leverages, plane_jacobian, principal_motions, speeds
 from malca.geometry.patches import dot
 from malca.geometry.transforms import motion_jacobian, rotation_from_vector, to_matrix, transform
 from malca.matching.correspondences import Correspondences
 from malca.ops.sums import sum_by_label
 from malca.ops.voxels import voxel_pool
-from malca.rigid.contacts import Equations
-from malca.rigid.sampling import leverages, plane_jacobian
+from malca.rigid.finish.contacts import Equations
 
 _REWEIGHTINGS = 3
 _MEDIAN_TO_SIGMA, _LEAST_FACTOR = 1.48, 0.05
 _ROBUST_SLOPE = 0.85  # the mean slope of Tukey's influence over its mean weight
 _MEDIAN_OF = 1000
-_MOSTLY_NOISE = 0.3  # the share of a motion's stiffness on which the two scans' normals disagree
 _REAL_SLOPE = 4.0  # times the normals' usual disagreement
 
 
@@ -36,7 +35,7 @@ class Adjustment:
         self, equations: Equations, pose: Tensor, matches: Correspondences | None, config: FinishConfig, scaled: bool
     ) -> None:
         self.equations, self.config = equations, config
-        self.jacobian, self.holding = _without_false_slopes(equations, scaled)
+        self.jacobian, self._weak_slopes = _without_false_slopes(equations, scaled, config.weak_slope)
         self.blocks = voxel_pool(equations.places, config.block_size)[1].long()
         self._leverages, self._spreads = leverages(self.jacobian), equations.spreads.double()
         self.residuals = before = equations.residuals.double()
@@ -79,7 +78,12 @@ class Adjustment:
         else:
             medians = [weighted_median(ratios[kinds == kind], self._leverages[kinds == kind]) for kind in range(4)]
             factors = gather(torch.stack(medians), kinds)
-        return self._spreads * (_MEDIAN_TO_SIGMA * factors).clamp(min=_LEAST_FACTOR)
+        noise = self._spreads * (_MEDIAN_TO_SIGMA * factors).clamp(min=_LEAST_FACTOR)
+        for slopes in self._weak_slopes.T:  # the few rows that hold a weak motion are no outliers while most are off
+            rows = slopes.nonzero()[:, 0]
+            misfit = weighted_median((self.residuals[rows] / slopes[rows]).abs(), slopes[rows].square())
+            noise = torch.maximum(noise, misfit * slopes.abs())
+        return noise
 
     def _stability(self) -> Tensor:
         """``(E,)``: low in blocks that have moved as a whole, even by less than the noise of one point."""
@@ -95,25 +99,21 @@ class Adjustment:
         return gather(1 / (1 + (offsets / (self.config.moved_block**2 * usual)).square()), self.blocks)
 
 
-def _without_false_slopes(equations: Equations, scaled: bool) -> tuple[Tensor, Tensor]:
-    """The Jacobian ``(E, P)`` in which noisy normals resist no motion that the surface allows, and `holding`.
+def _without_false_slopes(equations: Equations, scaled: bool, weak_slope: float) -> tuple[Tensor, Tensor]:
+    """The Jacobian ``(E, P)`` in which noisy normals do not resist the weak motions, and its slopes ``(E, W)``.
 
     Otherwise a large plane would pass for stiff, and a small object on it would crawl to its place.
     """
-    jacobian, errors = (plane_jacobian(equations.places, x, scaled).double() for x in equations[1:3])
-    moments = jacobian.T @ jacobian
-    root = torch.linalg.cholesky_ex(moments + (1e-10 * moments.diagonal() + 1e-9).diag()).L
-    inverse = torch.linalg.inv_ex(root).inverse.nan_to_num(0, 0, 0)
-    noise_shares, axes = torch.linalg.eigh(inverse @ (errors.T @ errors) @ inverse.T)
-    if not (weak := noise_shares > _MOSTLY_NOISE).any():
-        return jacobian, torch.tensor(len(jacobian))
-    motions, forces = inverse.T @ axes[:, weak], root @ axes[:, weak]  # (P, W) each
-    places = equations.places.double()
-    speeds = (torch.linalg.cross(motions[:3].T[:, None], places[None]) + motions[3:6].T[:, None]).norm(dim=2).T
-    slopes, doubts = jacobian @ motions, (errors @ motions).abs()  # (E, W)
-    usual = (doubts / (speeds + 1e-12)).quantile(0.75, 0) * speeds
-    real = slopes.abs() - doubts > _REAL_SLOPE * usual + doubts
-    return jacobian - (slopes * ~real) @ forces.T, real.sum(0).min()
+    jacobian = plane_jacobian(equations.places, equations.directions, scaled).double()
+    stiffness, motions, forces = principal_motions(equations.places, jacobian)
+    if not (weak := stiffness < weak_slope**2).any():
+        return jacobian, jacobian[:, :0]
+    motions, speed = motions[:, weak], speeds(equations.places, motions[:, weak]) + 1e-12
+    slopes = jacobian[:, :6] @ motions
+    doubts = (plane_jacobian(equations.places, equations.disagreements).double() @ motions).abs()
+    real = slopes.abs() > _REAL_SLOPE * speed * (doubts / speed).quantile(0.75, 0) + 2 * doubts
+    jacobian[:, :6] -= (slopes * ~real) @ forces[:, weak].T
+    return jacobian, slopes * real
 
 
 def step_pose(steps: Tensor, pose: Tensor) -> Tensor:

@@ -1,0 +1,150 @@
+"""The verdict: the finished pose against the other explanations of the pair, on the real points."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from malca.config import Config
+from malca.matching.hypotheses import MatchSet, pose_distances
+from malca.nn.scorer import Scorer
+from malca.reporting.verdict import Doubt, Motion
+from malca.rigid.evidence import gather_evidence
+from malca.rigid.finish import Finish, Fit
+from malca.rigid.search import Candidates
+from malca.rigid.verdict.distortions import is_mirrored, scale_error
+from malca.rigid.verdict.rivals import Leader
+
+_BEATEN = 7.0  # log odds, behind the leader
+_EXACT = 5.0  # log odds of a fit that the real points leave in no doubt
+_EXACT_NOISE, _EXACT_TOLERANCE = 1.6, 0.04  # a factor, and a share of the scan's radius
+_SURE = 0.95
+_REFUTED = 0.05  # the confidence that is left to a pose with a better explanation
+_MATCHES = 700
+
+
+class Judgement(NamedTuple):
+    fit: Fit
+    confidence: float
+    rivals: tuple[tuple[Tensor, float], ...]  # each with its chance, the best first
+    doubt: Doubt
+
+
+@dataclass(frozen=True)
+class Judge:
+    """``initial`` is the caller's pose, in the working frames. If ``binding``, no rival may take the leader's place."""
+
+    finish: Finish
+    verifier: Scorer
+    config: Config
+    initial: Tensor | None = None
+    binding: bool = False
+
+    def __call__(self, candidates: Candidates) -> Judgement:
+        leader = Leader.of(self.finish, self.finish.settle(candidates.poses[0].cpu()), self.config.verdict)
+        leader, poses, log_odds = self._weigh_rivals(leader, candidates)
+        chances = F.pad(log_odds, (0, 1)).softmax(0)[:-1]
+        confidence, ranked = float(chances[0]), chances[1:].argsort(descending=True, stable=True) + 1
+        doubt = self._find_fault(leader, candidates, confidence)
+        if doubt is not None:
+            chances *= _REFUTED
+        elif chances[1:].sum() > (1 - confidence) / 2:
+            close = ranked[chances[ranked] >= chances[ranked[0]] / 2]
+            doubt = Doubt(rival=self._step_to(leader, poses[close]))
+        rivals = tuple((poses[row], float(chances[row])) for row in ranked)
+        return Judgement(leader.fit, float(chances[0]), rivals, doubt or Doubt())
+
+    def _weigh_rivals(self, leader: Leader, candidates: Candidates) -> tuple[Leader, Tensor, Tensor]:
+        """The best pose; then it and the others ``(H, 4, 4)``, with their log odds ``(H,)``."""
+        known, log_odds = candidates.poses.cpu().double(), candidates.log_odds.cpu().clone()
+        if leader.overlaps_widely:
+            return self._weigh_on_real_points(leader, known[1:], float(log_odds[0]))
+        poses = torch.cat([leader.fit.pose[None], known[1:]])
+        found = leader.rivals(known[:0])
+        points, search = self.finish.scans[0].coarse.points, self.config.pose_search
+        found = found[pose_distances(found.float(), poses.float(), points).amin(1) > search.same_pose]
+        if len(found):
+            logits = self.verifier(
+                gather_evidence(candidates.matched, torch.cat([poses[:1], found]).to(candidates.poses))
+            )
+            logits = logits.cpu().clamp(max=search.beyond_doubt)
+            behind = (logits[1:] - logits[0]).clamp(max=0) - (search.initial_prior if self.initial is not None else 0)
+            poses, log_odds = torch.cat([poses, found]), torch.cat([log_odds, log_odds[0] + behind])
+        return leader, poses, log_odds
+
+    def _weigh_on_real_points(self, leader: Leader, known: Tensor, log_odds: float) -> tuple[Leader, Tensor, Tensor]:
+        tied, beaten, waiting, changes = [], [], list(leader.rivals(known)), 0
+        while waiting:
+            rival = leader.settle(waiting.pop(0), 5 if leader.is_weak else 2)
+            met = torch.stack([leader.fit.pose, *tied, *beaten]).float()
+            if pose_distances(rival[None].float(), met, leader.telling_points).min() < leader.config.same_fit:
+                continue
+            standing = leader.standing(rival)
+            if standing > 0 and not self.binding and changes < leader.config.rivals:
+                beaten.append(leader.fit.pose)
+                leader = replace(leader, fit=replace(self.finish, matches=None).settle(rival))
+                waiting, tied, changes = [*tied, *waiting, *leader.rivals(known[:0])], [], changes + 1
+            elif standing > 0:
+                return leader, torch.stack([leader.fit.pose, rival]), torch.tensor([0.0, _BEATEN])
+            else:
+                (beaten if standing else tied).append(rival)
+        poses, priors = self._by_belief(torch.stack([leader.fit.pose, *tied]))
+        if not torch.equal(poses[0], leader.fit.pose):
+            leader = replace(leader, fit=replace(self.finish, matches=None).settle(poses[0]))
+        log_odds = max(log_odds, _EXACT) if _is_exact(leader) else log_odds
+        return leader, torch.stack([*poses, *beaten]), log_odds + F.pad(priors, (0, len(beaten)), value=-_BEATEN)
+
+    def _by_belief(self, tied: Tensor) -> tuple[Tensor, Tensor]:
+        """The poses, with the one that the caller's clearly means first; and their log odds beside that one."""
+        priors = torch.zeros(len(tied))
+        if self.initial is None or len(tied) == 1:
+            return tied, priors
+        search, points = self.config.pose_search, self.finish.scans[0].coarse.points
+        distances, order = pose_distances(tied.float(), self.initial[None].cpu(), points)[:, 0].sort()
+        if distances[0] > min(2 * search.same_pose, 0.6 * float(distances[1])) or (self.binding and order[0]):
+            return tied, priors
+        priors[1:] = -search.initial_prior
+        return tied[order], priors
+
+    def _find_fault(self, leader: Leader, candidates: Candidates, confidence: float) -> Doubt | None:
+        config, found = self.config.verdict, candidates.matched.best_matches(_MATCHES)
+        matches = MatchSet(found.source.cpu(), found.target.cpu(), found.weights.cpu(), found.signed)
+        slides = leader.is_weak and leader.fit.adjustment and leader.weakest.holding_points() < config.least_holding
+        if not (slides and leader.overlaps_widely and _is_exact(leader)):
+            doubtful = confidence < _SURE or (candidates.matched.scales > 1 and not leader.overlaps_widely)
+            if not self.finish.scaled and (factor := scale_error(leader, matches, doubtful)):
+                return Doubt(scale=factor)
+            if is_mirrored(leader, matches):
+                return Doubt(mirrored=True)
+        if slides and (confidence >= config.success_confidence or leader.overlaps_widely):
+            return Doubt(slides=self._in_target_frame(leader.weakest.motion))
+        if leader.agreement.tally().conflict_rate > config.most_conflicts:
+            return Doubt(conflicts=confidence >= config.success_confidence)
+        return None
+
+    def _step_to(self, leader: Leader, rivals: Tensor) -> Motion:
+        """From the leader to the nearest rival that is only shifted, or else to the first."""
+        steps = rivals @ torch.linalg.inv(leader.fit.pose)
+        turns = torch.from_numpy(Rotation.from_matrix(steps[:, :3, :3].numpy()).as_rotvec())
+        shifted = turns.norm(dim=1) < 0.06
+        row = steps[:, :3, 3].norm(dim=1).masked_fill(~shifted, torch.inf).argmin() if shifted.any() else 0
+        shift = steps[row, :3, 3] * self.finish.scans[1].frame.voxel_size
+        return Motion(shift.numpy(), turns=False) if shifted.any() else Motion(turns[row].numpy(), turns=True)
+
+    def _in_target_frame(self, motion: Tensor) -> Motion:
+        radius = self.finish.scans[0].coarse.points.norm(dim=1).median()
+        turns = bool(motion[:3].norm() * radius > 0.5)  # a motion moves the overlap by 1
+        return Motion((motion[:3] if turns else motion[3:]).numpy(), turns)
+
+
+def _is_exact(leader: Leader) -> bool:
+    """Whether a wide overlap agrees to within the scans' own noise, and that noise is fine enough to mean something."""
+    agreement = leader.agreement
+    conflicts = 0.2 * (agreement.share - 0.3)  # the wider the overlap, the more corners and hidden sides it has
+    if agreement.noise_factor > _EXACT_NOISE or agreement.tally().conflict_rate > conflicts:
+        return False
+    radius = min(scan.coarse.points.norm(dim=1).median() for scan in leader.finish.scans)
+    return bool(agreement.tolerances(agreement.noise_factor).median() < _EXACT_TOLERANCE * radius)

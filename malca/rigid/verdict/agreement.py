@@ -1,0 +1,70 @@
+"""How the real points bear out a pose: which agree within the noise, and which lie beside the other surface."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from torch import Tensor
+
+from malca.geometry.motions import leverages, plane_jacobian
+from malca.rigid.finish.adjustment import weighted_median
+from malca.rigid.finish.contacts import Contacts, Samples, Scans
+
+_REACH = 3.0  # voxels
+_AGREES = 3.0  # standard deviations
+_LEAST_COSINE = 0.7
+
+
+class Tally(NamedTuple):
+    agreeing: int
+    conflicting: int
+
+    @property
+    def conflict_rate(self) -> float:
+        return (self.conflicting + 1) / (self.agreeing + 1)
+
+
+class Agreement:
+    """Of fixed ``probes``, so that poses can be compared."""
+
+    def __init__(self, scans: Scans, probes: Samples, pose: Tensor) -> None:
+        self.pose, self.probes = pose, probes
+        self.contacts = contacts = Contacts(scans, probes, pose, _REACH)
+        self._ratios = contacts.heights.abs() / contacts.spreads
+        self._parallel = contacts.over & (contacts.cosines > _LEAST_COSINE)
+
+    @cached_property
+    def noise_factor(self) -> float:
+        """The heights' standard deviation over the patches' own thickness: about 0.8 for an exact fit."""
+        rows = self._parallel.nonzero()[:, 0]
+        weights = leverages(plane_jacobian(self.contacts.places[rows], self.contacts.normals[rows]))
+        return max(1.48 * float(weighted_median(self._ratios[rows], weights)), 0.5)
+
+    @cached_property
+    def share(self) -> float:
+        """Of the probes that agree, in the scan that has more."""
+        sides = self.contacts.from_source[self.agreeing(self.noise_factor)]
+        return max(int(sides.sum()) / max(1, len(self.probes[0])), int((~sides).sum()) / max(1, len(self.probes[1])))
+
+    def tolerances(self, noise_factor: float) -> Tensor:
+        """``(K,)``, in voxels."""
+        return _AGREES * noise_factor * self.contacts.spreads
+
+    def close(self, noise_factor: float) -> Tensor:
+        return self._ratios < _AGREES * noise_factor
+
+    def agreeing(self, noise_factor: float) -> Tensor:
+        return self._parallel & self.close(noise_factor)
+
+    def tally(self, noise_factor: float | None = None) -> Tally:
+        factor = noise_factor or self.noise_factor
+        return Tally(int(self.agreeing(factor).sum()), int((self.contacts.over & ~self.close(factor)).sum()))
+
+    def by_probe(self, values: Tensor) -> Tensor:
+        """From the contacts ``(K,)`` to the probes; zero for those without one."""
+        return values.new_zeros(sum(map(len, self.probes))).index_put_((self.contacts.samples,), values)
+
+
+def compare(one: Agreement, other: Agreement) -> tuple[Tally, Tally]:
+    """Both by the lesser noise: a wrong pose's own estimate would excuse it."""
+    factor = min(one.noise_factor, other.noise_factor)
+    return one.tally(factor), other.tally(factor)

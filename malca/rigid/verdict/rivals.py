@@ -1,0 +1,138 @@
+"""Other rigid poses that could explain a pair, and how each fares against the leader on the real points."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from malca.config import VerdictConfig
+from malca.geometry.patches import Patches
+from malca.geometry.transforms import rotate, transform
+from malca.matching.hypotheses import distinct_poses, pose_distances
+from malca.rigid.finish import Finish, Fit
+from malca.rigid.finish.contacts import Samples
+from malca.rigid.finish.sampling import sample_by_leverage, sample_overlap
+from malca.rigid.verdict.agreement import Agreement, Tally, compare
+from malca.rigid.verdict.screening import coarse_fits
+from malca.rigid.verdict.sliding import WeakestMotion
+from malca.rigid.verdict.symmetries import symmetric_motions
+
+_SYMMETRIES, _ALONG = 32, 4  # poses proposed
+_SAMPLE = 250  # points of each scan, to settle a rival
+_NO_TURN = 0.998  # the cosine of about 3.6 degrees
+
+
+@dataclass(frozen=True)
+class Leader:
+    """The pose that is believed so far, and what the real points say of it."""
+
+    finish: Finish
+    fit: Fit
+    probes: Samples  # of the whole scans, so that a plane counts no more than what stands on it
+    config: VerdictConfig
+
+    @classmethod
+    def of(cls, finish: Finish, fit: Fit, config: VerdictConfig) -> "Leader":
+        own, other = (sample_by_leverage(scan, scan.coarse.normals[:, 0] < 2, config.probes) for scan in finish.scans)
+        return cls(finish, fit, (own, other), config)
+
+    @cached_property
+    def agreement(self) -> Agreement:
+        return self.test(self.fit.pose)
+
+    @cached_property
+    def weakest(self) -> WeakestMotion:
+        return WeakestMotion(self.finish.scans, self.fit)
+
+    @property
+    def is_weak(self) -> bool:
+        return self.weakest.slope < self.finish.config.weak_slope
+
+    @property
+    def overlaps_widely(self) -> bool:
+        """Then geometry alone can judge. In a small overlap any corner fits any other."""
+        return self.agreement.share >= self.config.wide_overlap
+
+    @cached_property
+    def symmetric_poses(self) -> Tensor:
+        """``(H, 4, 4)``; some mirror the source."""
+        if self.agreement.share < self.config.least_overlap_for_rivals:
+            return self.fit.pose.new_empty(0, 4, 4)
+        (own, other), pose = self._patches(self.probes), self.fit.pose.float()
+        moved = transform(pose, own.points), rotate(pose, own.normals)
+        return symmetric_motions(moved, (other.points, other.normals), _SYMMETRIES).double() @ self.fit.pose
+
+    def test(self, pose: Tensor) -> Agreement:
+        return Agreement(self.finish.scans, self.probes, pose)
+
+    def settle(self, pose: Tensor, steps: int, scaled: bool = False) -> Tensor:
+        """A rival's own best pose. The leader's matches have no say in it."""
+        finish = replace(self.finish, matches=None, scaled=scaled or self.finish.scaled)
+        return finish.converge(sample_overlap(finish.scans, pose, _SAMPLE, finish.config.reach), pose, steps).pose
+
+    def relative_fits(self, poses: Tensor, probes: Samples | None = None) -> Tensor:
+        """``(H,)``: how much of the scans each pose brings together, over what the leader does."""
+        fits = coarse_fits(
+            self.finish.scans, self._patches(probes or self.probes), torch.cat([self.fit.pose[None], poses])
+        )
+        return fits[1:] / fits[0].clamp(min=0.02)
+
+    @cached_property
+    def telling_points(self) -> Tensor:
+        """``(N, 3)`` of the source, on which poses are told apart."""
+        source = self.finish.scans[0]
+        return source.points[self._facing[0]] if self._facing else source.coarse.points
+
+    def rivals(self, known: Tensor) -> Tensor:
+        """The strongest ``(H, 4, 4)`` among the ``known`` poses, the scene's symmetries, and its weakest motion."""
+        poses = [known, self.symmetric_poses[torch.linalg.det(self.symmetric_poses) > 0]]
+        if self._facing:
+            poses.append(self.weakest.other_poses(_ALONG))
+        tried = torch.cat(poses)
+        fits, distances = (
+            self.relative_fits(tried, self._facing),
+            pose_distances(tried.float(), self.fit.pose[None].float(), self.telling_points)[:, 0],
+        )
+        if not (kept := (fits >= self.config.rival_fit) & (distances > self.config.same_fit)).any():
+            return tried[:0]
+        tried, fits, distances = tried[kept], fits[kept], distances[kept]
+        # The best shift and the shortest are always tried, since a repeat's step is among them.
+        shifts = torch.einsum("hij,ij->h", tried[:, :3, :3], self.fit.pose[:3, :3]) > 1 + 2 * _NO_TURN
+        if shifts.any():
+            fits[[int((fits * shifts).argmax()), int(distances.masked_fill(~shifts, torch.inf).argmin())]] += 1
+        return tried[distinct_poses(tried.float(), fits, self.telling_points, self.config.rivals, self.config.same_fit)]
+
+    def standing(self, rival: Tensor) -> int:
+        """1 if the real points favour the ``rival``, -1 if they favour the leader, and 0 if they cannot tell."""
+        own, other = compare(self.agreement, self.test(rival))
+        standing = self.by_conflicts(own, other)
+        if not standing and self._facing:
+            factor = self.agreement.noise_factor
+            own, other = (
+                Agreement(self.finish.scans, self._facing, pose).tally(factor) for pose in (self.fit.pose, rival)
+            )
+            return _by_margin(own, other)
+        return standing
+
+    def by_conflicts(self, own: Tally, other: Tally) -> int:
+        """More overlap is no argument: the scans of a repeating scene overlap most at the wrong step."""
+        ratio, margin = self.config.conflict_ratio, self.config.conflict_margin
+        if other.agreeing < 0.6 * own.agreeing or other.conflict_rate > ratio * own.conflict_rate + margin:
+            return -1
+        return int(other.agreeing > 0.8 * own.agreeing and own.conflict_rate > ratio * other.conflict_rate + margin)
+
+    @property
+    def _facing(self) -> Samples | None:
+        """Where the overlap is weak, only the surfaces that face its weakest motion can tell poses apart."""
+        return self.weakest.facing if self.is_weak and self.overlaps_widely else None
+
+    def _patches(self, probes: Samples) -> tuple[Patches, Patches]:
+        return self.finish.scans[0].patches(probes[0]), self.finish.scans[1].patches(probes[1])
+
+
+def _by_margin(own: Tally, other: Tally) -> int:
+    """By the agreeing less the conflicting, if those differ by a third and beyond chance."""
+    scores = [max(0, tally.agreeing - tally.conflicting / 2) for tally in (own, other)]
+    clear = abs(scores[1] - scores[0]) > max(max(scores) / 3, 2 * sum(scores) ** 0.5)
+    return (1 if scores[1] > scores[0] else -1) * clear

@@ -33,9 +33,10 @@ from malca.rigid.evidence import EVIDENCE
 from malca.rigid.paper import PaperRigidPipeline
 from malca.rigid.pipeline import RigidPipeline
 from malca.rigid.search import search_poses
+from malca.scaling import register_scaled
 from malca.scans.description import Description, describe_scan
 from malca.scans.encoder import Encoder
-from malca.scans.inputs import as_length, as_pose
+from malca.scans.inputs import as_directions, as_length, as_pose
 from malca.scans.pair import ScanPair, pair_voxel_size
 from malca.scans.prepared import PreparedScan, as_whole, prepare_cloud
 from malca.scans.viewpoint import ViewpointFinder
@@ -43,6 +44,7 @@ from malca.warp_field import WarpField
 
 Pipeline = RigidPipeline | WarpPipeline | PaperRigidPipeline | PaperWarpPipeline
 _NEEDS = {
+    "up": 'a rigid model with a search, such as "rigid"',
     "backend": 'a non-rigid model, such as "nonrigid"',
     "landmarks": 'a non-rigid model with a search, such as "nonrigid"',
     "initial": "a model with a search, which the paper's presets do not have",
@@ -144,6 +146,8 @@ class MaLCARegistrar(nn.Module):
         target_viewpoint: Any = None,
         backend: str = DEFAULT_BACKEND,
         landmarks: Any = None,
+        scale: bool = False,
+        up: Any = None,
     ) -> Registration:
         """Find the pose with ``target ≈ R @ source + t``, or a warp field. The same input gives the same result.
 
@@ -156,25 +160,33 @@ class MaLCARegistrar(nn.Module):
                 the file, or from the cloud's own visibility.
             backend: what fits a non-rigid model's warp: ``graphscnet``, ``nicp``, ``nsfp``, ``nerfies`` or ``ndp``.
             landmarks: for a non-rigid model, two arrays ``(K, 3)`` of places that correspond; the warp keeps them.
+            scale: whether to fit one uniform scale too. ``voxel_size`` is then in the target's unit.
+            up: the vertical, as one vector for both clouds or one for each. Only poses that keep it are weighed.
         """
         backend_named(backend)
         if self.config.rigid and isinstance(initial, WarpField):
             raise ValueError(f"a warp field as initial needs {_NEEDS['backend']}")
         given: dict[str, Any] = {
-            "initial": initial if initial is None or isinstance(initial, WarpField) else as_pose(initial, "initial"),
+            "initial": initial
+            if initial is None or isinstance(initial, WarpField)
+            else as_pose(initial, "initial", scale),
             "landmarks": None if landmarks is None else as_landmarks(landmarks),
             "backend": None if backend == DEFAULT_BACKEND else backend,
         }
         pipeline, options = self.pipeline(), {name: value for name, value in given.items() if value is not None}
         for name in options.keys() - signature(pipeline.register).parameters:
             raise ValueError(f"{name} needs {_NEEDS[name]}")
-        pair = self.pair(source, target, voxel_size, (source_viewpoint, target_viewpoint))
+        if up is not None and not isinstance(pipeline, RigidPipeline):
+            raise ValueError(f"up needs {_NEEDS['up']}")
+        pair = self.pair(source, target, voxel_size, (source_viewpoint, target_viewpoint), up, scale)
         pinned = voxel_size or pair.source.pinned_size or pair.target.pinned_size
-        if pair.size_ratio > self.config.verdict.hopeless_size_ratio and not pinned:
+        if pair.size_ratio > self.config.verdict.hopeless_size_ratio and not (pinned or scale):
             return report_unlike_sizes(
                 pair, None if isinstance(initial, WarpField) else options.get("initial"), self.config.verdict
             )
         with torch.autocast(self.network.device.type, enabled=False):
+            if scale:
+                return register_scaled(pipeline.register, pair, options, self.config)
             return pipeline.register(pair, **options)
 
     @fork_safe
@@ -213,6 +225,8 @@ class MaLCARegistrar(nn.Module):
         voxel_size: float | None = None,
         source_viewpoint: Any = None,
         target_viewpoint: Any = None,
+        scale: bool = False,
+        up: Any = None,
     ) -> Registration:
         """The finish and the verdict alone, from a 4x4 ``initial`` pose that is right to within a few voxels.
 
@@ -220,9 +234,11 @@ class MaLCARegistrar(nn.Module):
         """
         if not isinstance(pipeline := self.pipeline(), RigidPipeline):
             raise ValueError('refine needs a rigid model with a search, such as "rigid"; give register an initial pose')
-        start = as_pose(initial, "initial")
-        pair = self.pair(source, target, voxel_size, (source_viewpoint, target_viewpoint))
+        start = as_pose(initial, "initial", scale)
+        pair = self.pair(source, target, voxel_size, (source_viewpoint, target_viewpoint), up, scale)
         with torch.autocast(self.network.device.type, enabled=False):
+            if scale:
+                return register_scaled(pipeline.refine, pair, {"initial": start}, self.config, search=False)
             return pipeline.refine(pair, start)
 
     def pipeline(self) -> Pipeline:
@@ -246,16 +262,27 @@ class MaLCARegistrar(nn.Module):
         return Encoder(self.network, self.viewpoint_finder)
 
     def pair(
-        self, source: Any, target: Any, voxel_size: float | None = None, viewpoints: tuple[Any, Any] = (None, None)
+        self,
+        source: Any,
+        target: Any,
+        voxel_size: float | None = None,
+        viewpoints: tuple[Any, Any] = (None, None),
+        up: Any = None,
+        scale: bool = False,
     ) -> ScanPair:
-        """Both clouds prepared, with the voxel size that they share."""
-        size = as_length(voxel_size, "voxel_size")
-        scans = side_by_side(
+        """Both clouds prepared, with the voxel size that they share. Under a ``scale`` that is in the target's unit."""
+        size, ups = as_length(voxel_size, "voxel_size"), as_directions(up, 2)
+        own, other = side_by_side(
             lambda arguments: self._prepare(*arguments),
-            (source, "source", size, viewpoints[0]),
+            (source, "source", None if scale else size, viewpoints[0]),
             (target, "target", size, viewpoints[1]),
         )
-        return ScanPair(*scans, size or pair_voxel_size(*scans), self.encoder())
+        if ups is None and own.is_2d and other.is_2d:  # a 2D scan that is turned over is a mirror image
+            ups = as_directions((0, 0, 1), 2)
+        if scale:
+            other = replace(other, pinned_size=size or other.pinned_size)
+        size = size or (other.own_size if scale else pair_voxel_size(own, other))
+        return ScanPair(own, other, size, self.encoder(), None if ups is None else tuple(torch.tensor(ups).float()))  # type: ignore[arg-type]
 
     def _prepare(self, cloud: Any, name: str, voxel_size: float | None, viewpoint: Any) -> PreparedScan:
         config = self.config

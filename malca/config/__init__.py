@@ -9,10 +9,11 @@ from malca.config.finish import FinishConfig, VerdictConfig
 from malca.config.multiway import MultiwayConfig
 from malca.config.network import ContextConfig, MatcherConfig, RematcherConfig
 from malca.config.nonrigid import WarpConfig
+from malca.config.scale import ScaleConfig
 from malca.config.search import SearchConfig
 from malca.nn.kpfcn import BackboneConfig
 
-_INDEPENDENT_OF_WEIGHTS = ("pose_search", "finish", "verdict", "multiway", "warp")
+_INDEPENDENT_OF_WEIGHTS = ("pose_search", "finish", "verdict", "scale", "multiway", "warp")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Config:
     finish: FinishConfig = field(default_factory=FinishConfig)
     verdict: VerdictConfig = field(default_factory=VerdictConfig)
     multiway: MultiwayConfig = field(default_factory=MultiwayConfig)
+    scale: ScaleConfig = field(default_factory=ScaleConfig)
     warp: WarpConfig = field(default_factory=WarpConfig)
 
     @staticmethod

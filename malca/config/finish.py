@@ -11,7 +11,7 @@ class FinishConfig:
     tukey: float = 4.5  # standard deviations of the estimated noise, at which a residual counts for nothing
     weak_slope: float = 0.2  # the surface's root mean square slope, below which it holds a motion weakly
     steps: int = 15  # at most
-    first_sample: int = 800  # points of each cloud
+    first_sample: int = 600  # points of each cloud
     largest_sample: int = 40_000
     block_size: float = 6.0  # voxels; neighbours within a block may share an error, or have moved together
     moved_block: float = 5.0  # a block's mean residual over the median block's, at which it counts half

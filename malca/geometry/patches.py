@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca._tensors import gather
-from malca.ops.eigen import symmetric_eigen
+from malca.ops.patches import principal_axes
 
 # Ratios of a patch's variances.
 _THIN, _NARROW = 0.25, 0.06  # least over middle, below which it is flat; middle over greatest, below which it is a line
@@ -79,28 +79,26 @@ class Patches(NamedTuple):
         return Patches(gather(self.table, rows))
 
 
-def fit_patches(points: Tensor, neighbors: Tensor, coarse_normals: Tensor, flat: bool = False) -> Patches:
-    """Of ``points`` ``(N, 3)`` with their ``neighbors`` ``(N, K, 3)``.
+def fit_patches(
+    points: Tensor, cloud: Tensor, neighbors: Tensor, coarse_normals: Tensor, flat: bool = False
+) -> Patches:
+    """Of ``points`` ``(N, 3)`` whose ``neighbors`` ``(N, K)`` are rows of the ``cloud``.
 
     ``coarse_normals`` ``(N, 3)``, from wider neighbourhoods and short where those are no planes, are taken wherever
     the patch does not contradict them. They are steadier under noise, and see the surface under a scanner's ring.
     In a ``flat`` cloud, such as a 2D scan, a line is no ring but the thing itself.
     """
-    count = neighbors.shape[1]
-    centers = neighbors.new_full((len(points), 1, count), 1 / count) @ neighbors
-    offsets = neighbors - centers
-    covariances = offsets.mT @ offsets / count
-    variances, axes = symmetric_eigen(covariances)
-    (least, middle, greatest), axes = variances.clamp(min=0).unbind(1), axes.mT
+    centers, variances, axes = principal_axes(cloud, neighbors)
+    least, middle, greatest = variances.unbind(1)
     line = middle <= (_NARROW_IF_FLAT if flat else _NARROW) * greatest
     coarse = F.normalize(coarse_normals, dim=1)
-    across = dot((covariances * coarse[:, None]) @ coarse.new_ones(3), coarse).clamp(min=0)
+    across = dot(dot(axes, coarse[:, None]).square(), variances)
     adopted = (dot(coarse_normals, coarse_normals) > 0.8) & (across <= _AS_THIN * torch.where(line, middle, least))
     adopted &= ~(line & flat)
     volume = (least > _THIN * middle) & ~line & ~adopted
     axes = torch.cat([torch.where(adopted[:, None], coarse, axes[:, 0])[:, None], axes[:, 1:]], 1)
     variances = torch.stack([torch.where(adopted, across, least), middle, greatest], 1)
-    return Patches.of(points, axes, variances, line & ~adopted, volume, dot(centers[:, 0] - points, axes[:, 0]))
+    return Patches.of(points, axes, variances, line & ~adopted, volume, dot(centers - points, axes[:, 0]))
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from malca.multiway.result import SiteRegistration
 from malca.multiway.sources import sample_scans
 from malca.multiway.stations import Model, Station, encode_scan, settle_viewpoints, shift, site_voxel_size
 from malca.multiway.workers import Workers
-from malca.scans.inputs import as_numpy, as_pose
+from malca.scans.inputs import as_directions, as_pose
 
 _PASSES = 2  # the doubtful joins of one may give a group its home in the next
 
@@ -26,7 +26,7 @@ def register_site(
 ) -> SiteRegistration:
     config, workers = model.pipeline.config, Workers(model, executor, progress)
     samples, names = sample_scans(scans, model, workers)
-    initial, up = _as_poses(initial, len(samples)), _as_directions(up, len(samples))
+    initial, up = _as_poses(initial, len(samples)), as_directions(up, len(samples))
     size = site_voxel_size(samples)
     stations = workers.map(encode_scan, [(sample, size) for sample in samples], "encoding")
     del samples
@@ -63,14 +63,3 @@ def _as_poses(initial: Any, count: int) -> np.ndarray | None:
     if len(initial) != count or np.ndim(initial[0]) != 2:
         raise ValueError(f"initial must hold one 4x4 pose for each of the {count} scans")
     return np.stack([as_pose(pose, f"initial[{k}]").numpy() for k, pose in enumerate(initial)])
-
-
-def _as_directions(up: Any, count: int) -> np.ndarray | None:
-    if up is None:
-        return None
-    vectors = as_numpy(up).astype(float)
-    if vectors.shape not in ((3,), (count, 3)) or not np.isfinite(vectors).all() or not vectors.any(-1).all():
-        raise ValueError(
-            f"up must be one direction, or one for each of the {count} scans: three finite numbers, not all 0"
-        )
-    return np.broadcast_to(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True), (count, 3))

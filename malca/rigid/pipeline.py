@@ -44,10 +44,13 @@ class RigidPipeline:
             pair.dense(matched),
             self.config.finish,
             Correspondences(*(part.cpu() for part in matches)),
+            pair.fits_scale,
             find_cameras=partial(find_cameras, matched.scans),
         )
         believed = None if initial is None else matched.to_working(initial)
-        fit, confidence, rivals, doubt = Judge(finish, self.verifier, self.config, believed, binding)(candidates)
+        fit, confidence, rivals, doubt = Judge(finish, self.verifier, self.config, believed, binding, pair.up)(
+            candidates
+        )
         if fit.matches is None:  # a rival has won
             matches = rematch_inliers(matched, self.rematcher, fit.pose.to(candidates.poses), pair.voxel_size)
         fit = finish.complete(fit)

@@ -80,7 +80,7 @@ class DenseCloud:
         count = _NEIGHBORS * (min(4, round(len(self.points) / len(self.coarse.normals) / 1.5) or 1) if self.flat else 1)
         neighbors = self.tree.query(points, min(count, len(self.points)))[1]
         coarse = gather(self.coarse.normals, self.coarse.tree.query(points)[1][:, 0])
-        return fit_patches(points, gather(self.points, neighbors), coarse, self.flat)
+        return fit_patches(points, self.points, neighbors, coarse, self.flat)
 
 
 class DenseMesh(DenseCloud):

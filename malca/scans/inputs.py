@@ -114,11 +114,12 @@ def as_position(position: Any, name: str) -> Tensor:
     return torch.from_numpy(array)
 
 
-def as_pose(pose: Any, name: str) -> Tensor:
+def as_pose(pose: Any, name: str, scaled: bool = False) -> Tensor:
+    """``scaled`` allows one uniform scale."""
     array = as_numpy(pose).astype(float)
     if array.shape != (4, 4):
         raise ValueError(f"{name} must have shape (4, 4), got {array.shape}")
-    rotation = array[:3, :3]
+    rotation = array[:3, :3] / ((np.linalg.norm(array[:3, 0]) or 1) if scaled else 1)
     rigid = (
         np.isfinite(array).all()
         and np.allclose(rotation @ rotation.T, np.eye(3), atol=0.02)
@@ -141,3 +142,14 @@ def _count_distinct(points: Tensor) -> int:
     while len(points) and count < MIN_POINTS:
         points, count = points[(points != points[0]).any(1)], count + 1
     return count
+
+
+def as_directions(up: Any, count: int) -> np.ndarray | None:
+    if up is None:
+        return None
+    vectors = as_numpy(up).astype(float)
+    if vectors.shape not in ((3,), (count, 3)) or not np.isfinite(vectors).all() or not vectors.any(-1).all():
+        raise ValueError(
+            f"up must be one direction, or one for each of the {count} scans: three finite numbers, not all 0"
+        )
+    return np.broadcast_to(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True), (count, 3))

@@ -26,6 +26,7 @@ class ScanPair:
     voxel_size: float
     encoder: Encoder
     up: tuple[Tensor, Tensor] | None = None  # unit vectors (3,), float32 on the CPU, in each cloud's frame
+    fits_scale: bool = False  # whether the finish also fits a scale
 
     @property
     def scans(self) -> tuple[PreparedScan, PreparedScan]:

@@ -13,7 +13,7 @@ from typing_extensions import Self
 from malca.config.search import ViewpointRule
 from malca.geometry.mesh import Mesh
 from malca.geometry.outside import Outside, find_outside
-from malca.geometry.scale import robust_center, voxel_size_for
+from malca.geometry.scale import robust_center, sample_rows, voxel_size_for
 from malca.geometry.strays import find_strays
 from malca.geometry.surface import Surface
 from malca.ops.neighbors import NeighborIndex
@@ -48,6 +48,10 @@ class PreparedScan:
     @property
     def stated_viewpoint(self) -> Tensor | None:
         return None if self.cloud.viewpoint is None else torch.tensor(self.cloud.viewpoint)
+
+    @property
+    def is_2d(self) -> bool:
+        return not sample_rows(self.points, 500)[:, 2].any()
 
     @property
     def dropped(self) -> int:
@@ -88,6 +92,17 @@ class PreparedScan:
                 ),
             )
         return latest[1]
+
+    def scaled(self, factor: float, most_points: int | None = None) -> "PreparedScan":
+        """A copy in another unit. With ``most_points`` it may be a sample, whose rows mean nothing."""
+        points = sample_rows(self.points, most_points or len(self.points)).double() * factor
+        mesh = self.mesh and self.mesh._replace(vertices=self.mesh.vertices * factor)
+        stated = None if self.cloud.viewpoint is None else self.cloud.viewpoint * factor
+        return PreparedScan(
+            self.cloud._replace(viewpoint=stated, mesh=mesh), self.strays, points, self.center * factor,
+            None if self.viewpoint is None else self.viewpoint * factor, self.own_size * factor, None,
+            outside=self.outside and self.outside._replace(points=self.outside.points * factor),
+        )  # fmt: skip
 
     def kept(self, voxel_size: float | None) -> Self:
         """A copy that shares no memory with the caller's cloud, and is meant to be used again."""

@@ -15,7 +15,7 @@ from malca.ops.sums import sum_by_label
 from malca.ops.voxels import voxel_pool
 from malca.rigid.finish.contacts import Equations
 
-_REWEIGHTINGS = 3
+_REWEIGHTINGS = 2
 _MEDIAN_TO_SIGMA, _LEAST_FACTOR = 1.48, 0.05
 _ROBUST_SLOPE = 0.85  # the mean slope of Tukey's influence over its mean weight
 _MEDIAN_OF = 1000

@@ -42,9 +42,10 @@ class Judge:
     config: Config
     initial: Tensor | None = None
     binding: bool = False
+    up: tuple[Tensor, Tensor] | None = None
 
     def __call__(self, candidates: Candidates) -> Judgement:
-        leader = Leader.of(self.finish, self.finish.settle(candidates.poses[0].cpu()), self.config.verdict)
+        leader = Leader.of(self.finish, self.finish.settle(candidates.poses[0].cpu()), self.config.verdict, self.up)
         leader, poses, log_odds = self._weigh_rivals(leader, candidates)
         chances = F.pad(log_odds, (0, 1)).softmax(0)[:-1]
         confidence, ranked = float(chances[0]), chances[1:].argsort(descending=True, stable=True) + 1
@@ -76,7 +77,9 @@ class Judge:
         return leader, poses, log_odds
 
     def _weigh_on_real_points(self, leader: Leader, known: Tensor, log_odds: float) -> tuple[Leader, Tensor, Tensor]:
-        tied, beaten, waiting, changes = [], [], list(leader.rivals(known)), 0
+        tied: list[Tensor] = []
+        beaten: list[Tensor] = []
+        waiting, changes = list(leader.rivals(known)), 0
         while waiting:
             rival = leader.settle(waiting.pop(0), 5 if leader.is_weak else 2)
             met = torch.stack([leader.fit.pose, *tied, *beaten]).float()

@@ -1,37 +1,21 @@
 """Rival explanations that are no rigid motion: a mirror image, or another scale."""
 
 import math
-from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from malca.geometry.motions import plane_jacobian
-from malca.matching.hypotheses import MatchSet, distinct_poses, propose_poses
+from malca.matching.distortions import distorted_poses
+from malca.matching.hypotheses import MatchSet, distinct_poses
 from malca.rigid.verdict.agreement import Tally, compare
 from malca.rigid.verdict.rivals import Leader
 
 MIRROR = (-1.0, 1.0, 1.0)
-_HYPOTHESES = 64
 _FACTORS = [1.07**k for k in (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)]
 _MORE_SUPPORT, _GAIN = 1.3, 1.17  # ratios: of the matches' support, and of the real points'
-_SUSPECT_CONFLICTS = 0.15
-_LEAST_STEP, _BENT = 0.004, 0.035  # logs of a scale: worth a trial; and within what a bent scan feigns
-
-
-def distorted_poses(matches: MatchSet, stretches: Sequence[tuple[float, ...]]) -> tuple[Tensor, Tensor]:
-    """For each stretch of the source's axes, the best pose ``(S, 4, 4)`` that includes it, and its support ``(S,)``.
-
-    Features change little under either, so the plain matches serve.
-    """
-    poses, supports = [], []
-    for stretch in matches.source.new_tensor(stretches):
-        source = matches.source * torch.cat([stretch, stretch.sign()])
-        found, support = propose_poses(MatchSet(source, matches.target, matches.weights, matches.signed), _HYPOTHESES)
-        poses.append(found[support.argmax()] * F.pad(stretch, (0, 1), value=1))
-        supports.append(support.max())
-    return torch.stack(poses), torch.stack(supports)
+_SUSPECT_CONFLICTS, _SUSPECT_NOISE = 0.15, 1.8
+_BENT = 0.035  # the log of the largest scale that a bent scan feigns
 
 
 def is_mirrored(leader: Leader, matches: MatchSet) -> bool:
@@ -57,8 +41,11 @@ def is_mirrored(leader: Leader, matches: MatchSet) -> bool:
 
 def scale_error(leader: Leader, matches: MatchSet, doubtful: bool) -> float | None:
     """The factor by which the source must be multiplied, if it then fits clearly better."""
-    starts = [leader.fit.pose] if abs(_scale_step(leader)) > _LEAST_STEP else []
-    if doubtful or leader.agreement.tally().conflict_rate > _SUSPECT_CONFLICTS:
+    step, tally = abs(_scale_step(leader)), leader.agreement.tally()
+    # Without conflicts or excess noise, only a large error could gain enough.
+    clean = tally.conflict_rate < _SUSPECT_CONFLICTS and leader.agreement.noise_factor < _SUSPECT_NOISE
+    starts = [leader.fit.pose] if step > (_BENT / 2 if clean else leader.config.least_scale_error / 2) else []
+    if doubtful or tally.conflict_rate > _SUSPECT_CONFLICTS:
         poses, supports = distorted_poses(matches, [(factor,) * 3 for factor in _FACTORS])
         if supports.max() > max(_support(matches, leader), distorted_poses(matches, [(1, 1, 1)])[1]):
             starts.insert(0, poses[supports.argmax()].double())

@@ -20,6 +20,7 @@ from malca.rigid.verdict.symmetries import symmetric_motions
 
 _SYMMETRIES, _ALONG = 32, 4  # poses proposed
 _SAMPLE = 250  # points of each scan, to settle a rival
+_UPRIGHT = 0.9  # a cosine, which leaves room for a scale
 _NO_TURN = 0.998  # the cosine of about 3.6 degrees
 
 
@@ -31,11 +32,12 @@ class Leader:
     fit: Fit
     probes: Samples  # of the whole scans, so that a plane counts no more than what stands on it
     config: VerdictConfig
+    up: tuple[Tensor, Tensor] | None  # which a rival must keep
 
     @classmethod
-    def of(cls, finish: Finish, fit: Fit, config: VerdictConfig) -> "Leader":
+    def of(cls, finish: Finish, fit: Fit, config: VerdictConfig, up: tuple[Tensor, Tensor] | None) -> "Leader":
         own, other = (sample_by_leverage(scan, scan.coarse.normals[:, 0] < 2, config.probes) for scan in finish.scans)
-        return cls(finish, fit, (own, other), config)
+        return cls(finish, fit, (own, other), config, up)
 
     @cached_property
     def agreement(self) -> Agreement:
@@ -90,6 +92,8 @@ class Leader:
         if self._facing:
             poses.append(self.weakest.other_poses(_ALONG))
         tried = torch.cat(poses)
+        if self.up:
+            tried = tried[tried[:, :3, :3].float() @ self.up[0] @ self.up[1] > _UPRIGHT]
         fits, distances = (
             self.relative_fits(tried, self._facing),
             pose_distances(tried.float(), self.fit.pose[None].float(), self.telling_points)[:, 0],

@@ -1,0 +1,53 @@
+"""The principal axes of many small neighbourhoods."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from malca.ops.eigen import jacobi_eigen, symmetric_eigen
+from malca.ops.jit import as_array, kernel, untraced
+from malca.ops.threads import run_split
+
+
+def principal_axes(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each ``points[rows[i]]``, with ``rows`` ``(N, K)``: the mean ``(N, 3)``, the rising variances ``(N, 3)``,
+    and their axes in rows ``(N, 3, 3)``."""
+    return (_principal_axes_numba if points.is_cpu else principal_axes_torch)(points, rows)
+
+
+def principal_axes_torch(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    means = points[rows].mean(1)
+    offsets = points[rows] - means[:, None]
+    variances, axes = symmetric_eigen(offsets.mT @ offsets / rows.shape[1])
+    return means, variances.clamp(min=0), axes.mT
+
+
+@untraced
+def _principal_axes_numba(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    found = torch.empty(len(rows), 5, 3, dtype=torch.float32)
+    run_split(_decompose, len(rows), as_array(points), as_array(rows, torch.long), found.numpy(), grain=1000)
+    return found[:, 0], found[:, 1], found[:, 2:]
+
+
+@kernel
+def _decompose(start: int, stop: int, points: np.ndarray, rows: np.ndarray, found: np.ndarray) -> None:
+    share = 1 / rows.shape[1]
+    for i in range(start, stop):
+        first = points[rows[i, 0]]
+        x = y = z = xx = yy = zz = xy = xz = yz = 0.0
+        for row in rows[i]:
+            a, b, c = (
+                np.float64(points[row, 0] - first[0]),
+                np.float64(points[row, 1] - first[1]),
+                np.float64(points[row, 2] - first[2]),
+            )
+            x, y, z = x + a * share, y + b * share, z + c * share
+            xx, yy, zz, xy, xz, yz = xx + a * a, yy + b * b, zz + c * c, xy + a * b, xz + a * c, yz + b * c
+        variances, (u, v, w) = jacobi_eigen(
+            xx * share - x * x, yy * share - y * y, zz * share - z * z,
+            xy * share - x * y, xz * share - x * z, yz * share - y * z,
+        )  # fmt: skip
+        found[i, 0, 0], found[i, 0, 1], found[i, 0, 2] = first[0] + x, first[1] + y, first[2] + z
+        for axis in range(3):
+            found[i, 1, axis] = max(variances[axis], 0.0)
+            found[i, 2, axis], found[i, 3, axis], found[i, 4, axis] = u[axis], v[axis], w[axis]

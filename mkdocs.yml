@@ -4,14 +4,18 @@ theme:
   name: mkdocs
   highlightjs: false
 nav:
-  - Getting started: index.md
-  - Guides:
+  - Jobs:
+      - Two scans: index.md
       - Many scans: many-scans.md
-      - Non-rigid registration: nonrigid.md
+      - A part against its model: parts.md
+      - Change between epochs: change.md
+      - A deforming shape: nonrigid.md
+      - The blocks in your own network: blocks.md
+      - Training: training.md
+  - Reference:
       - Files: files.md
       - Pictures and reports: reports.md
-      - Blocks and tensor contracts: blocks.md
-      - Training: training.md
+      - GPUs and back ends: gpu.md
   - Figures:
       - Evaluation: evaluation.md
       - Performance: performance.md

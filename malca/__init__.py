@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from malca.ops.backends import set_backend as set_backend
     from malca.registrar import MaLCARegistrar as MaLCARegistrar
     from malca.result import Registration as Registration
+    from malca.scans.description import Description as Description
     from malca.scans.prepared import PreparedScan as PreparedScan
     from malca.warp_field import WarpField as WarpField
     from malca.warping import fit_warp as fit_warp
@@ -33,6 +34,7 @@ _HOMES = {
     "BackboneConfig": "nn.kpfcn",
     "BiMambaEncoder": "nn.mamba",
     "Config": "config",
+    "Description": "scans.description",
     "DualSoftmaxMatcher": "nn.matcher",
     "KPFCN": "nn.kpfcn",
     "LocalRematcher": "matching.rematcher",

@@ -5,7 +5,7 @@ import sys
 import matplotlib.image
 import numpy as np
 import pytest
-from helpers import misplacement, move, sheet
+from helpers import mean_gap, misplacement, move, pose, sheet
 
 from malca import MaLCARegistrar, PointCloud, read_points, write_points
 from malca.cli import main
@@ -61,6 +61,39 @@ def test_without_a_reliable_alignment_only_the_picture_and_the_report_are_writte
     assert np.isnan(read_points("out.ply").fields["distance"]).all()
 
 
+@pytest.mark.parametrize("initial", [["--initial", "pose.txt"], []])
+def test_refine_only_starts_from_the_given_pose_or_else_the_identity(files, room, capsys, monkeypatch, initial):
+    rough = pose(shift=(0.05, 0.05, 0)) @ room[2]
+    np.savetxt("pose.txt", rough)
+    source = room[0] if initial else move(rough, room[0])
+    write_points("a.ply", source)
+    monkeypatch.delattr(MaLCARegistrar, "register")
+    assert main(["register", "a.ply", "b.laz", "--json", "--refine-only", *initial]) == 0
+    found = np.array(json.loads(capsys.readouterr().out)["transform"])
+    assert mean_gap(move(found, source), move(room[2], room[0])) < 0.045
+
+
+@pytest.mark.parametrize(
+    ("arguments", "method", "expected"),
+    [
+        ("", "register", (None, None)),
+        ("--scale --up 0 0 -9.8", "register", (True, [0, 0, -9.8])),
+        ("--refine-only --up 0 -1 0 --up 0 0 1", "refine", (None, [[0, -1, 0], [0, 0, 1]])),
+    ],
+)
+def test_scale_and_up_are_handed_on(files, room_result, monkeypatch, arguments, method, expected):
+    given = {}
+    monkeypatch.setattr(MaLCARegistrar, method, lambda *_, **options: given.update(options) or room_result)
+    assert main(["register", "a.ply", "b.laz", *arguments.split()]) == 0
+    assert (given.get("scale"), given.get("up")) == expected
+
+
+def test_scale_finds_the_factor(files, room, capsys):
+    write_points("a.ply", room[0] / 1.5)
+    assert main(["register", "a.ply", "b.laz", "--json", "--scale"]) == 0
+    assert json.loads(capsys.readouterr().out)["scale"] == pytest.approx(1.5, rel=0.03)
+
+
 def test_json_holds_the_information_and_the_candidates(files, room_result, capsys, monkeypatch):
     monkeypatch.setattr(MaLCARegistrar, "register", lambda *_, **__: room_result)
     assert main(["register", "a.ply", "b.laz", "--json"]) == 0
@@ -94,7 +127,7 @@ def test_distances_keep_a_field_of_that_name_and_leave_missing_returns_out(files
     assert "distance_2" in capsys.readouterr().err
     np.testing.assert_array_equal(fields["Distance"], ranges)
     assert np.isnan(fields["distance_2"][:2]).all()
-    assert np.nanmedian(abs(fields["distance_2"][source[:, 0] > 0.43])) == pytest.approx(0.01, abs=0.001)
+    assert np.nanmedian(fields["distance_2"][source[:, 0] > 0.43]) == pytest.approx(0.01, abs=0.001)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +146,10 @@ def test_distances_keep_a_field_of_that_name_and_leave_missing_returns_out(files
         ("a.ply b.laz --report link.ply", "is an input"),
         ("a.ply b.laz --distances", "needs an --output"),
         ("a.ply b.laz --distances -o x.obj", "holds named fields"),
+        ("a.ply b.laz --up 0 0 0", "a direction"),
+        ("a.ply b.laz --up 0 0 nan", "a direction"),
+        ("a.ply b.laz --up 0 0 1 --up 0 0 1 --up 0 0 1", "once for each"),
+        ("a.ply b.laz --refine-only --model nonrigid", "rigid model"),
         ("a.ply b.laz --voxel-size -1", "positive"),
         ("a.ply b.laz --model other", "no checkpoint"),
     ],

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
@@ -44,6 +45,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--force", action="store_true", help="write the result even without a reliable alignment")
     parser.add_argument("--initial", type=Path, metavar="FILE", help="a 4x4 text matrix with a guess of the pose")
+    parser.add_argument("--refine-only", action="store_true", help="no search: start from --initial, or the identity")
+    parser.add_argument("--scale", action="store_true", help="also estimate one uniform scale")
+    parser.add_argument(
+        "--up",
+        type=float,
+        nargs=3,
+        action="append",
+        metavar=("X", "Y", "Z"),
+        help="the vertical: once for both clouds, or twice, for the source and then the target",
+    )
     parser.add_argument("--voxel-size", type=float, help="the working resolution (default: from the clouds' area)")
     parser.add_argument("--columns", type=positive_int, help="floats per point in a .bin file")
     add_model_argument(parser)
@@ -95,6 +106,8 @@ def _check(options: argparse.Namespace) -> None:
         check_writable(options.output)
     if options.distances and not (options.output and options.output.suffix.lower() in FORMATS_WITH_FIELDS):
         raise ValueError(f"--distances needs an --output that holds named fields: {', '.join(FORMATS_WITH_FIELDS)}")
+    if options.up and (len(options.up) > 2 or not all(0 < math.hypot(*up) < math.inf for up in options.up)):
+        raise ValueError("--up takes a direction, such as 0 0 1, once for both clouds or once for each")
     if options.plot:
         from malca.reporting.picture import check_picture
 
@@ -106,15 +119,22 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _estimate(options: argparse.Namespace, source: "PointCloud", target: "PointCloud", initial: Any) -> "Registration":
+    import numpy as np
+
     from malca.registrar import MaLCARegistrar
 
     registrar = MaLCARegistrar.from_pretrained(options.model)
     if options.save_warp and registrar.config.rigid:
         raise ValueError("--save-warp needs a non-rigid model, such as --model nonrigid")
+    given: dict[str, Any] = {"voxel_size": options.voxel_size}
+    if options.scale:
+        given["scale"] = True
+    if options.up:
+        given["up"] = options.up if len(options.up) == 2 else options.up[0]
     with announcing_compilation():
-        return registrar.register(
-            source, target, voxel_size=options.voxel_size, initial=initial, backend=options.backend
-        )
+        if options.refine_only:
+            return registrar.refine(source, target, np.eye(4) if initial is None else initial, **given)
+        return registrar.register(source, target, initial=initial, backend=options.backend, **given)
 
 
 def _with_distances(source: "PointCloud", result: "Registration") -> "PointCloud":

@@ -11,7 +11,7 @@ from malca.reporting import views
 from malca.reporting.picture import SOURCE_COLOUR, TARGET_COLOUR, view_of
 from malca.reporting.summaries import PairSummary, SiteSummary, StationLink
 from malca.reporting.views import View, move
-from malca.reporting.words import length
+from malca.reporting.words import length, without_shared_folder
 
 Chart = dict[str, Any]
 
@@ -30,6 +30,8 @@ class Group:
 
     def __init__(self, site: SiteSummary, number: int, budget: int) -> None:
         self.stations = {row: station for row, station in enumerate(site.stations) if station.group == number}
+        names = without_shared_folder([station.name for station in self.stations.values()])
+        self.labels = [f"{row}: {_short(name)}" for row, name in zip(self.stations, names, strict=True)]
         share = budget // len(self.stations) + 1
         clouds = [move(station.pose, views.thin(station.points, share)) for station in self.stations.values()]
         sample = views.thin(np.concatenate(clouds), 20_000)
@@ -46,7 +48,8 @@ def plan(group: Group, links: Sequence[StationLink]) -> Chart:
     links = [link for link in links if link.source in group.stations and link.target in group.stations]
     box = views.bounds(np.concatenate(group.clouds))[:, :2]
     used = [link for link in links if not link.rejection]
-    top = max((link.residual for link in used if np.isfinite(link.residual)), default=0.0) or 1.0
+    residuals = [link.residual for link in used if np.isfinite(link.residual)] or [0.0]
+    top = max(*residuals, 2.5 * float(np.median(residuals))) or 1.0  # red is for a link that stands out
     grades = np.nan_to_num([link.residual / top for link in used], nan=1) * (len(_RESIDUAL_COLOURS) - 1)
     traces = [_density(np.concatenate(group.clouds), box)]
     for grade, colour in enumerate(_RESIDUAL_COLOURS):
@@ -69,9 +72,9 @@ def plan(group: Group, links: Sequence[StationLink]) -> Chart:
 
 def site_scene(group: Group) -> Chart:
     """One colour for each scan. Where there are more scans than colours, they are shared."""
-    step, named = len(_SCAN_COLOURS), len(group.clouds) <= len(_SCAN_COLOURS)
-    names = [f"{row}: {_short(station.name)}" if named else "" for row, station in group.stations.items()]
-    clouds = [np.concatenate(group.clouds[first::step]) for first in range(min(step, len(names)))]
+    step = len(_SCAN_COLOURS)
+    names = group.labels if len(group.labels) <= step else [""] * step
+    clouds = [np.concatenate(group.clouds[first::step]) for first in range(len(names))]
     return _scene(list(zip(names, clouds, _SCAN_COLOURS, strict=False)), group.view)
 
 
@@ -157,7 +160,7 @@ def _station_marks(group: Group) -> Chart:
             "size": 9 if count <= _MOST_NUMBERED else 4,
             "line": {"color": "#000", "width": 2},
         },
-        "text": [f"{row}: {_short(station.name)}" if count <= _MOST_NAMED else str(row) for row, station in stations],
+        "text": group.labels if count <= _MOST_NAMED else list(map(str, group.stations)),
         "textposition": "top center",
         "textfont": {"color": "#000", "shadow": "auto"},
         "hovertext": [f"{row}: {_plain(station.name)}" for row, station in stations],

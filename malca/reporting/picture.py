@@ -80,7 +80,7 @@ def _fill_panels(figure: Any, pair: PairSummary) -> None:
     flat = views.is_flat(pair.target)
     shade = not warped and not flat
     _draw_clouds(panels["T"], source, target, shade=shade)
-    top = "Top view" if view.is_callers or flat or pair.up is not None else "Top view (up is a guess)"
+    top = "Top view" if view.is_callers or flat else "Top view (up is a guess)"
     _label(panels["T"], "Warped" if warped else top, *view.names[:2])
     if pair.unwarped is not None:
         _draw_clouds(panels["B"], source._replace(points=view(pair.unwarped)), target)
@@ -107,9 +107,9 @@ def _fill_panels(figure: Any, pair: PairSummary) -> None:
 
 def view_of(pair: PairSummary, normals: np.ndarray) -> View:
     """``normals`` are the target's."""
-    if pair.unwarped is not None and pair.up is None:
+    if pair.unwarped is not None:
         return views.view_broadside(pair.target)
-    return views.view_from_above(pair.target, normals, pair.up)
+    return views.view_from_above(pair.target, normals)
 
 
 def _matplotlib(module: str) -> Any:
@@ -121,7 +121,7 @@ def _write_verdict(figure: Any, pair: PairSummary) -> None:
     figure.text(0.012, 0.985, headline(pair.success), size=18, weight="bold", color=colour, va="top")
     figures = f"confidence {pair.confidence:.2f}     overlap {pair.overlap:.0%}     residual {length(pair.residual)}"
     figure.text(0.988, 0.98, figures, size=13, ha="right", va="top", **_PLAIN_TEXT)
-    reason = textwrap.fill(sentence(pair.reason), 140, max_lines=2, placeholder=" ...")
+    reason = textwrap.fill(sentence(pair.reason), 140, max_lines=3, placeholder=" ...")
     figure.text(0.012, 0.945, reason, size=11, va="top", **_PLAIN_TEXT)
     dot = _matplotlib("lines").Line2D
     keys = [dot([], [], marker="o", ls="", color=colour) for colour in (SOURCE_COLOUR, TARGET_COLOUR)]

@@ -63,13 +63,14 @@ def test_a_sites_page_has_its_plan_links_loops_and_what_was_left_out(ring, visit
     stations = [replace(site.stations[0], name=SHORT_MARKUP), *site.stations[1:]]
     stations.append(Station(MARKUP, np.eye(4), 1, stations[0].points, reason=MARKUP))
     links = [replace(site.links[0], transform=site.links[0].transform @ pose(shift=(0, 0, 0.05))), *site.links[1:]]
+    links[3] = replace(links[3], residual=0.01)
     links.append(StationLink(1, 4, np.eye(4), 0.2, np.nan, 0.6, MARKUP))
     write_site_report(replace(site, stations=stations, links=links, success=False, reason=MARKUP), tmp_path / "a.html")
     page = visit(tmp_path / "a.html")
 
     assert page.locator("header > *").all_inner_texts() == ["4 of 5 scans in one frame", MARKUP]
     assert rows(page, "left-out") == [[f"4 {MARKUP}", "1", MARKUP]]
-    assert [row[3] for row in rows(page, "links")] == ["0.004", "0.003", "0.002", "0.001"]
+    assert [row[3] for row in rows(page, "links")] == ["0.01", "0.003", "0.002", "0.001"]
     assert rows(page, "links")[-1] == [f"0 {SHORT_MARKUP}", "1 s1.laz", "80%", "0.001", "0.99", "0.05"]
     assert rows(page, "loops") == [["3 → 0 → 1 → 2 → 3", "4", "0.05", "0.000"]]
     assert rows(page, "dropped") == [["1 s1.laz", f"4 {MARKUP}", "20%", "none", "0.60", MARKUP]]
@@ -80,7 +81,7 @@ def test_a_sites_page_has_its_plan_links_loops_and_what_was_left_out(ring, visit
     drawn = page.evaluate("document.getElementById('plan-0')._fullData.at(-1).y.join()")
     np.testing.assert_allclose(np.array(drawn.split(","), float) - 5_403_000, [3, 5, 3, 1], atol=1e-6)
     strokes = page.locator("#plan-0 .js-line").evaluate_all("lines => lines.map(line => line.style.stroke)")
-    assert len(set(strokes)) == 4
+    assert len(set(strokes)) == 3
     assert strokes[-1] == "rgb(196, 22, 28)"  # the largest residual is red, and on top
     heights = page.evaluate("[...document.getElementById('scene-0')._fullData[0].y]")
     assert len(set(heights)) > 50  # float32 would leave 13 values at this northing

@@ -13,7 +13,7 @@ def length(value: float) -> str:
     if not math.isfinite(value):
         return "none"
     if abs(value) < 1e-7:  # too many zeros to count
-        return f"{value:.1g}"
+        return f"{round(value, 13) or 0:.1g}"
     return np.format_float_positional(value, 3, unique=False, fractional=False, trim="-")
 
 

@@ -4,7 +4,7 @@ from malca.reporting.words import length, without_shared_folder
 
 
 def test_lengths_have_three_digits_and_no_exponent():
-    values = 0.000012345, -0.5, 12.345, 98765.0, 0.0, math.nan
+    values = 0.000012345, -0.5, 12.345, 98765.0, -7e-16, math.nan
     assert [length(value) for value in values] == ["0.0000123", "-0.5", "12.3", "98800", "0", "none"]
 
 

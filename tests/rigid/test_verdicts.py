@@ -1,12 +1,15 @@
 """Pairs that have no single right pose must say so."""
 
+import re
+
 import numpy as np
 import pytest
 import trimesh
 from helpers import misplacement, move, pose
 
 from malca.simulation import simulate_pair
-from malca.simulation.shapes import blob, box, join, place
+from malca.simulation.sensors import Scanner
+from malca.simulation.shapes import blob, box, cylinder, join, lathe, place, surface, waves
 
 TURN = pose((0.3, -0.5, 1.0), (1, 2, 3))
 
@@ -84,3 +87,94 @@ def test_a_nearly_aligned_symmetric_shape_stays_where_it_is(registrar, start):
 def test_a_wrong_initial_pose_loses(registrar, room):
     result = registrar.register(*room[:2], initial=TURN)
     assert misplacement(result.transform, room[2], room[0]) < 0.045
+
+
+def numbers(reason):
+    return [float(word) for word in re.findall(r"-?\d+\.?\d*", reason)]
+
+
+def lidar_pair(triangles, eye, step, far, rings=64, field=0.5):
+    """Two level sweeps, each about its own sensor, and the truth."""
+    scanner, eyes = Scanner(np.random.default_rng(0), triangles), np.array([np.add(eye, step), eye])
+    source, target = (scanner.sweep(at, -field, field, rings, 40_000 // rings, far, 0.005) - at for at in eyes)
+    return source, target, pose(shift=step)
+
+
+@pytest.mark.parametrize("kind", ["room", "hall", "object"])
+def test_a_mirrored_export_is_named(registrar, kind):
+    source, target, _ = simulate_pair(1, kind, overlap=0.8)
+    result = registrar.register(source * (1, -1, 1), target)
+    assert not result.success
+    assert "mirrored" in result.reason
+
+
+@pytest.mark.parametrize(("kind", "factor"), [("hall", 1.04), ("object", 0.9), ("room", 1.15)])
+def test_a_scale_error_is_named_with_its_factor(registrar, kind, factor):
+    source, target, _ = simulate_pair(1, kind, overlap=0.8)
+    result = registrar.register(source * factor, target)
+    assert not result.success
+    assert result.scale == 1
+    assert "scale" in result.reason
+    assert numbers(result.reason)[0] == pytest.approx(1 / factor, rel=0.015)
+
+
+def test_a_repeating_scene_is_named_with_its_step_and_an_initial_pose_settles_it(registrar):
+    bays = [
+        join([box((0.5, 0.5, 3), (x, 2, 0)), box((1.2, 0.4, 1), (x + 0.9, -2.5, 0))]) for x in np.arange(-30, 30, 3.0)
+    ]
+    source, target, truth = lidar_pair(
+        join([box((99, 99, 0.1), (0, 0, -0.1)), *bays]), (1, 0, 1.5), (3.4, 0.2, 0), 12, 160, 1
+    )
+    result = registrar.register(source, target)
+    assert not result.success
+    assert "repeats" in result.reason
+    assert numbers(result.reason) == pytest.approx([3, 1, 0, 0], abs=0.03)
+    assert sum(candidate.confidence for candidate in result.candidates) <= 1 + 1e-6
+    np.testing.assert_array_equal(result.candidates[0].transform, result.transform)
+    for method in (registrar.register, registrar.refine):
+        settled = method(source, target, initial=truth @ pose(shift=(0.2, 0.1, 0)))
+        assert settled.success
+        assert misplacement(settled.transform, truth, source) < 0.01
+
+
+def tunnel(roughness):
+    along, around = np.meshgrid(np.linspace(-50, 50, 200), np.linspace(0, 2 * np.pi, 60), indexing="ij")
+    smooth = np.stack([along, 3 * np.cos(around), 3 * np.sin(around)], -1)
+    wall = smooth * (1 + roughness / 3 * waves(np.random.default_rng(1), smooth, 3, 30)[..., None] * (0, 1, 1))
+    return join([surface(wall), box((100, 6, 0.1), (0, 0, -1.8))])
+
+
+def test_a_rough_tunnel_is_solved(registrar):
+    source, target, truth = lidar_pair(tunnel(0.08), (0, 0, 0), (3, 0, 0), 40)
+    result = registrar.register(source, target)
+    assert result.success
+    assert misplacement(result.transform, truth, source) < 0.01
+
+
+@pytest.mark.parametrize("step", [0, 3])
+def test_a_smooth_tunnel_slides_along_its_axis(registrar, step):
+    result = registrar.register(*lidar_pair(tunnel(0), (0, 0, 0), (step, 0, 0), 40)[:2])
+    assert not result.success
+    assert "slides" in result.reason
+    assert numbers(result.reason) == pytest.approx([1, 0, 0], abs=0.03)
+
+
+def test_a_table_does_not_outvote_what_stands_on_it(registrar):
+    thing = join([box((0.1, 0.04, 0.05), yaw=0.4), cylinder(0.02, 0.09, (0.03, 0.03, 0))])
+    scanner, scans, eyes = Scanner(np.random.default_rng(0), join([thing, lathe((0.4, 0.4), (-0.02, 0), 200)])), [], []
+    for angle in (0.3, 0.9):
+        eye = np.array([-0.5 * np.cos(angle), -0.5 * np.sin(angle), 0.5])
+        scans.append(scanner.depth_view(eye, angle, -0.75, 1.0, 2, 6e-4, 260) - eye)
+        eyes.append(eye)
+    truth = pose(shift=eyes[0] - eyes[1])
+    result = registrar.register(scans[0], move(TURN, scans[1]))
+    assert result.success
+    assert misplacement(result.transform, TURN @ truth, scans[0]) < 0.002
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sparse_hall_is_never_approved_half_turned(registrar, seed):
+    source, target, truth = simulate_pair(seed, "hall", overlap=0.9)
+    rng = np.random.default_rng(seed)
+    result = registrar.register(rng.permutation(source)[:1200], rng.permutation(target)[:1200])
+    assert not result.success or misplacement(result.transform, truth, source) < 0.3

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial.distance import pdist
 
 from malca.config import Config
 from malca.matching.distortions import distorted_poses, fitted_scale
@@ -19,19 +20,30 @@ from malca.warp_field import WarpField
 
 _MATCHES, _SEARCHED_POINTS = 700, 200_000
 _WITHIN_A_RUNG = [(1.07**k,) * 3 for k in range(-2, 3)]
-_SAME_FACTOR = 0.08  # of the logs
+_SAME_FACTOR, _WORTH_REDOING = 0.08, 0.015  # differences of the logs
 
 
 def register_scaled(
     register: Callable[..., Registration], pair: ScanPair, options: dict[str, Any], config: Config, search: bool = True
 ) -> Registration:
     """The first success among the likely factors, or else the most confident result. An ``initial`` gives the first."""
-    initial, results = options.get("initial"), []
-    given = [] if initial is None else [_factor_of(initial)]
+    results: list[Registration] = []
+
+    def attempt(factor: float) -> Registration:
+        results.append(
+            _undo(register(_rescaled(pair, factor), **_rescaled_options(options, factor)), factor, pair.source)
+        )
+        return results[-1]
+
+    given = [_factor_of(options["initial"])] if "initial" in options else []
     for factor in islice(chain(given, _likely_factors(pair, config)), config.scale.tries if search else 1):
-        result = register(_rescaled(pair, factor), **_rescaled_options(options, factor))
-        results.append(_undo(result, factor, pair.source))
-        if result.success:
+        result = attempt(factor)
+        # The features, and a warp, do better at the factor that the result itself suggests.
+        better = _stretch(result.matches, result.scale) if result.warp_field else result.scale
+        redo = (result.warp_field or not result.success) and _WORTH_REDOING < abs(math.log(better / factor)) < 0.3
+        if redo and attempt(better).success:
+            return results[-1]
+        if any(each.success for each in results):
             break
     return max(results, key=lambda result: result.confidence)
 
@@ -56,6 +68,13 @@ def _likely_factors(pair: ScanPair, config: Config) -> Iterator[float]:
         if _is_new(factor, tried):
             tried.append(factor)
             yield factor
+
+
+def _stretch(matches: PointMatches, fallback: float) -> float:
+    """The median ratio of the distances between matches that are near enough for a body to keep them."""
+    own, other = (pdist(points[:: len(points) // 400 + 1]) for points in (matches.source_points, matches.target_points))
+    near = (own > np.quantile(own, 0.05)) & (own < np.quantile(own, 0.3)) & (other > 0) if len(own) > 100 else []
+    return float(np.median(other[near] / own[near])) if np.any(near) else fallback
 
 
 def _is_new(factor: float, tried: list[float]) -> bool:

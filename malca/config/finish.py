@@ -37,5 +37,5 @@ class VerdictConfig:
     conflict_ratio: float = 1.3
     conflict_margin: float = 0.025
     most_conflicts: float = 0.6  # over the agreeing probes, in a success
-    least_holding: int = 5  # points that must notice a move along the weakest motion
+    least_holding: int = 8  # points that must notice a move along the weakest motion
     least_scale_error: float = 0.005  # relative; a smaller one is accepted

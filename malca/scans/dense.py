@@ -17,6 +17,7 @@ from malca.geometry.triangles import nearest_on_triangles
 from malca.ops.neighbors import NeighborIndex
 from malca.ops.voxels import voxel_pool
 from malca.scans.frame import Frame
+from malca.scans.free_space import FreeSpace
 
 MOST_POINTS = 250_000  # more are averaged on a grid, which keeps what they say and bounds the memory
 _FINEST_GRID = 1 / 6  # voxels; about that many cubes then hold points
@@ -40,6 +41,10 @@ class DenseCloud:
     @cached_property
     def tree(self) -> NeighborIndex:
         return NeighborIndex(self.points)
+
+    @cached_property
+    def free_space(self) -> FreeSpace | None:
+        return None if self.viewpoint is None else FreeSpace(sample_rows(self.points, 60_000), self.viewpoint)
 
     @cached_property
     def flat(self) -> bool:

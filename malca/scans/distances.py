@@ -45,7 +45,7 @@ def signed_distances(scan: DenseCloud, places: Tensor, reach: float = _REACH) ->
     fronts = _fronts(scan, there)
     signed = lengths.copysign(torch.where(heights.abs() > 1e-3 * lengths, heights * fronts, dot(offsets, there.points)))
     # The corners of a 2D scan pass for planes, in which any point would lie.
-    over = (squares - 2 * torch.where(there.is_line, lengths, heights).square() < there.extents) & ~(
+    over = (squares - 2 * torch.where(there.is_line, lengths, heights).square() < 2 * there.extents) & ~(
         scan.is_outline & ~there.is_line
     )
     return places.new_full((len(places),), math.nan).index_put_((rows[over],), signed[over])

@@ -85,6 +85,11 @@ class Contacts:
     def __len__(self) -> int:
         return len(self.samples)
 
+    @property
+    def partner_heights(self) -> Tensor:
+        """``(K,)``: along the normal of the surface that a sample has met."""
+        return dot(self._offsets, torch.where(self.from_source[:, None], self._target_normals, self._source_normals))
+
     @cached_property
     def _typical_thickness(self) -> float:
         return float(self.thickness.median()) if len(self) else 0.0

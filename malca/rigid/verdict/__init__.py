@@ -15,7 +15,7 @@ from malca.reporting.verdict import Doubt, Motion
 from malca.rigid.evidence import gather_evidence
 from malca.rigid.finish import Finish, Fit
 from malca.rigid.search import Candidates
-from malca.rigid.verdict.distortions import is_mirrored, scale_error
+from malca.rigid.verdict.distortions import find_distortion
 from malca.rigid.verdict.rivals import Leader
 
 _BEATEN = 7.0  # log odds, behind the leader
@@ -88,15 +88,17 @@ class Judge:
             standing = leader.standing(rival)
             if standing > 0 and not self.binding and changes < leader.config.rivals:
                 beaten.append(leader.fit.pose)
-                leader = replace(leader, fit=replace(self.finish, matches=None).settle(rival))
+                leader = leader.succeeded_by(replace(self.finish, matches=None).settle(rival))
                 waiting, tied, changes = [*tied, *waiting, *leader.rivals(known[:0])], [], changes + 1
             elif standing > 0:
                 return leader, torch.stack([leader.fit.pose, rival]), torch.tensor([0.0, _BEATEN])
             else:
                 (beaten if standing else tied).append(rival)
+                if not standing and len(tied) == 1:
+                    waiting += leader.parts_of_step(rival)
         poses, priors = self._by_belief(torch.stack([leader.fit.pose, *tied]))
         if not torch.equal(poses[0], leader.fit.pose):
-            leader = replace(leader, fit=replace(self.finish, matches=None).settle(poses[0]))
+            leader = leader.succeeded_by(replace(self.finish, matches=None).settle(poses[0]))
         log_odds = max(log_odds, _EXACT) if _is_exact(leader) else log_odds
         return leader, torch.stack([*poses, *beaten]), log_odds + F.pad(priors, (0, len(beaten)), value=-_BEATEN)
 
@@ -115,15 +117,13 @@ class Judge:
     def _find_fault(self, leader: Leader, candidates: Candidates, confidence: float) -> Doubt | None:
         config, found = self.config.verdict, candidates.matched.best_matches(_MATCHES)
         matches = MatchSet(found.source.cpu(), found.target.cpu(), found.weights.cpu(), found.signed)
-        slides = leader.is_weak and leader.fit.adjustment and leader.weakest.holding_points() < config.least_holding
+        slides = leader.is_weak and leader.fit.adjustment and not leader.weakest.is_held(config.least_holding)
         if not (slides and leader.overlaps_widely and _is_exact(leader)):
             doubtful = confidence < _SURE or (candidates.matched.scales > 1 and not leader.overlaps_widely)
-            if not self.finish.scaled and (factor := scale_error(leader, matches, doubtful)):
-                return Doubt(scale=factor)
-            if is_mirrored(leader, matches):
-                return Doubt(mirrored=True)
+            if distortion := find_distortion(leader, matches, doubtful):
+                return distortion
         if slides and (confidence >= config.success_confidence or leader.overlaps_widely):
-            return Doubt(slides=self._in_target_frame(leader.weakest.motion))
+            return Doubt(slides=self._in_target_frame(leader.weakest.exact_motion))
         if leader.agreement.tally().conflict_rate > config.most_conflicts:
             return Doubt(conflicts=confidence >= config.success_confidence)
         return None

@@ -3,9 +3,11 @@
 from functools import cached_property
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from malca.geometry.motions import leverages, plane_jacobian
+from malca.geometry.transforms import transform
 from malca.rigid.finish.adjustment import weighted_median
 from malca.rigid.finish.contacts import Contacts, Samples, Scans
 
@@ -58,6 +60,17 @@ class Agreement:
     def tally(self, noise_factor: float | None = None) -> Tally:
         factor = noise_factor or self.noise_factor
         return Tally(int(self.agreeing(factor).sum()), int((self.contacts.over & ~self.close(factor)).sum()))
+
+    def seen_through(self, noise_factor: float) -> int:
+        """How many probes that neither agree nor conflict lie where the other scan's sensor saw nothing."""
+        scans, count = self.contacts.scans, 0
+        undecided = ~self.by_probe(self.contacts.over & (self._parallel | ~self.close(noise_factor)))
+        poses = self.pose.float(), torch.linalg.inv(self.pose).float()
+        for side, own in enumerate(undecided.split([len(rows) for rows in self.probes])):
+            if free_space := scans[1 - side].free_space:
+                places = transform(poses[side], scans[side].points[self.probes[side][own]])
+                count += int(free_space.classify(places[None])[0].sum())
+        return count
 
     def by_probe(self, values: Tensor) -> Tensor:
         """From the contacts ``(K,)`` to the probes; zero for those without one."""

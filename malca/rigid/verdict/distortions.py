@@ -1,6 +1,8 @@
 """Rival explanations that are no rigid motion: a mirror image, or another scale."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -8,6 +10,7 @@ from torch import Tensor
 from malca.geometry.motions import plane_jacobian
 from malca.matching.distortions import distorted_poses
 from malca.matching.hypotheses import MatchSet, distinct_poses
+from malca.reporting.verdict import Doubt
 from malca.rigid.verdict.agreement import Tally, compare
 from malca.rigid.verdict.rivals import Leader
 
@@ -15,48 +18,67 @@ MIRROR = (-1.0, 1.0, 1.0)
 _FACTORS = [1.07**k for k in (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)]
 _MORE_SUPPORT, _GAIN = 1.3, 1.17  # ratios: of the matches' support, and of the real points'
 _SUSPECT_CONFLICTS, _SUSPECT_NOISE = 0.15, 1.8
+_FARTHEST = 0.4  # the log of a scale; a fit that ends beyond it has collapsed
 _BENT = 0.035  # the log of the largest scale that a bent scan feigns
 
 
-def is_mirrored(leader: Leader, matches: MatchSet) -> bool:
-    """Whether the source's mirror image fits clearly better. That of a symmetric shape fits only as well."""
+def find_distortion(leader: Leader, matches: MatchSet, doubtful: bool) -> Doubt | None:
+    """The mirror image or the scale under which the source fits clearly better, if there is one."""
+    plain = cache(lambda: max(_support(matches, leader), distorted_poses(matches, [(1, 1, 1)])[1][0]))
+    mirror_gain = _mirror_gain(leader, matches, plain)
+    gain, factor = (0.0, 1.0) if leader.finish.scaled else _scale_gain(leader, matches, plain, doubtful)
+    if not (gain or mirror_gain):
+        return None
+    return Doubt(scale=factor) if gain > mirror_gain else Doubt(mirrored=True)
+
+
+def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], Tensor]) -> float:
+    """0 unless it is clear. The mirror image of a symmetric shape fits only as well."""
     mirrored, support = distorted_poses(matches, [MIRROR])
-    own_support = _support(matches, leader)
-    if support > _MORE_SUPPORT * own_support and support > _MORE_SUPPORT * distorted_poses(matches, [(1, 1, 1)])[1]:
-        rival = leader.test(leader.settle(mirrored[0].double(), 3))
+    conflicts = leader.agreement.tally().conflict_rate
+    favoured = support > _MORE_SUPPORT * _support(matches, leader) and support > _MORE_SUPPORT * plain_support()
+    poses = [mirrored[0].double()] if favoured or conflicts > _SUSPECT_CONFLICTS else []
+    if leader.overlaps_widely and conflicts > leader.config.conflict_margin:
+        images = torch.cat([mirrored, leader.symmetric_poses[torch.linalg.det(leader.symmetric_poses) < 0]])
+        fits, points = leader.relative_fits(images), leader.finish.scans[0].coarse.points
+        rows = distinct_poses(images.float(), fits, points, 2, leader.config.same_fit)
+        poses += [images[row] for row in rows if fits[row] >= 0.9 and (row or not poses)]
+    for pose in poses:
+        rival = leader.test(leader.settle(pose, 3))
         own, other = compare(leader.agreement, rival)
-        if rival.share > leader.config.least_overlap_for_rivals and _score(other) > _GAIN * _score(own):
-            return True
-    if not leader.overlaps_widely or leader.agreement.tally().conflict_rate < leader.config.conflict_margin:
-        return False
-    poses = torch.cat([mirrored, leader.symmetric_poses[torch.linalg.det(leader.symmetric_poses) < 0]])
-    fits, points = leader.relative_fits(poses), leader.finish.scans[0].coarse.points
-    for row in distinct_poses(poses.float(), fits, points, 2, leader.config.same_fit):
-        if fits[row] >= 0.9:
-            own, other = compare(leader.agreement, leader.test(leader.settle(poses[row], 2)))
-            if leader.by_conflicts(own, other) > 0 and other.agreeing > own.agreeing:
-                return True
-    return False
+        gain, cleaner = _score(other) / _score(own), leader.by_conflicts(own, other) > 0
+        if rival.share > leader.config.least_overlap_for_rivals and (
+            gain > _GAIN if favoured else cleaner and gain > 1
+        ):
+            return gain
+    return 0.0
 
 
-def scale_error(leader: Leader, matches: MatchSet, doubtful: bool) -> float | None:
-    """The factor by which the source must be multiplied, if it then fits clearly better."""
-    step, tally = abs(_scale_step(leader)), leader.agreement.tally()
+def _scale_gain(
+    leader: Leader, matches: MatchSet, plain_support: Callable[[], Tensor], doubtful: bool
+) -> tuple[float, float]:
+    """0 unless it is clear; and the factor by which the source must be multiplied."""
+    step, suspect = abs(_scale_step(leader)), leader.agreement.tally().conflict_rate > _SUSPECT_CONFLICTS
     # Without conflicts or excess noise, only a large error could gain enough.
-    clean = tally.conflict_rate < _SUSPECT_CONFLICTS and leader.agreement.noise_factor < _SUSPECT_NOISE
-    starts = [leader.fit.pose] if step > (_BENT / 2 if clean else leader.config.least_scale_error / 2) else []
-    if doubtful or tally.conflict_rate > _SUSPECT_CONFLICTS:
+    clean = not suspect and leader.agreement.noise_factor < _SUSPECT_NOISE
+    starts = [leader.fit.pose] if step > (_BENT if clean else leader.config.least_scale_error) / 2 else []
+    if doubtful or suspect:
         poses, supports = distorted_poses(matches, [(factor,) * 3 for factor in _FACTORS])
-        if supports.max() > max(_support(matches, leader), distorted_poses(matches, [(1, 1, 1)])[1]):
+        if supports.max() > plain_support():
             starts.insert(0, poses[supports.argmax()].double())
     for start in starts:
         rival = leader.test(pose := leader.settle(start, 10, scaled=True))
         factor, (own, other) = float(pose[:3, 0].norm()), compare(leader.agreement, rival)
         error, gain = abs(math.log(factor)), _score(other) / _score(own)
-        clear = gain > _GAIN if error > _BENT else gain > _GAIN**3 and error > leader.config.least_scale_error
-        if clear and leader.by_conflicts(own, other) >= 0 and rival.share > leader.config.least_overlap_for_rivals:
-            return factor
-    return None
+        # A source that shrinks onto the target gains too, but not in cleanness.
+        needed = _GAIN if error > _BENT and leader.by_conflicts(own, other) >= 0 else _GAIN**3
+        if (
+            gain > needed
+            and leader.config.least_scale_error < error < _FARTHEST
+            and rival.share > leader.config.least_overlap_for_rivals
+        ):
+            return gain, factor
+    return 0.0, 1.0
 
 
 def _scale_step(leader: Leader) -> float:

@@ -18,7 +18,7 @@ from malca.rigid.verdict.screening import coarse_fits
 from malca.rigid.verdict.sliding import WeakestMotion
 from malca.rigid.verdict.symmetries import symmetric_motions
 
-_SYMMETRIES, _ALONG = 32, 4  # poses proposed
+_SYMMETRIES, _ALONG = 32, 3  # poses proposed
 _SAMPLE = 250  # points of each scan, to settle a rival
 _UPRIGHT = 0.9  # a cosine, which leaves room for a scale
 _NO_TURN = 0.998  # the cosine of about 3.6 degrees
@@ -33,6 +33,7 @@ class Leader:
     probes: Samples  # of the whole scans, so that a plane counts no more than what stands on it
     config: VerdictConfig
     up: tuple[Tensor, Tensor] | None  # which a rival must keep
+    inherited_facing: Samples | None = None
 
     @classmethod
     def of(cls, finish: Finish, fit: Fit, config: VerdictConfig, up: tuple[Tensor, Tensor] | None) -> "Leader":
@@ -54,7 +55,9 @@ class Leader:
     @property
     def overlaps_widely(self) -> bool:
         """Then geometry alone can judge. In a small overlap any corner fits any other."""
-        return self.agreement.share >= self.config.wide_overlap
+        share, tally = self.agreement.share, self.agreement.tally()
+        # A pose that has slid along a weak motion still lies near the surface.
+        return share * (1 + self.is_weak * min(1, tally.conflict_rate)) >= self.config.wide_overlap
 
     @cached_property
     def symmetric_poses(self) -> Tensor:
@@ -88,36 +91,51 @@ class Leader:
 
     def rivals(self, known: Tensor) -> Tensor:
         """The strongest ``(H, 4, 4)`` among the ``known`` poses, the scene's symmetries, and its weakest motion."""
-        poses = [known, self.symmetric_poses[torch.linalg.det(self.symmetric_poses) > 0]]
-        if self._facing:
-            poses.append(self.weakest.other_poses(_ALONG))
-        tried = torch.cat(poses)
+        along = self.weakest.other_poses(_ALONG) if self._facing else known[:0]
+        tried = torch.cat([along, known, self.symmetric_poses[torch.linalg.det(self.symmetric_poses) > 0]])
+        fits = self.relative_fits(tried, self._facing)
+        fits[: len(along)] = 9 - torch.arange(len(along)) / 2  # the voxels cannot judge them
         if self.up:
-            tried = tried[tried[:, :3, :3].float() @ self.up[0] @ self.up[1] > _UPRIGHT]
-        fits, distances = (
-            self.relative_fits(tried, self._facing),
-            pose_distances(tried.float(), self.fit.pose[None].float(), self.telling_points)[:, 0],
-        )
+            fits *= tried[:, :3, :3].float() @ self.up[0] @ self.up[1] > _UPRIGHT
+        distances = pose_distances(tried.float(), self.fit.pose[None].float(), self.telling_points)[:, 0]
         if not (kept := (fits >= self.config.rival_fit) & (distances > self.config.same_fit)).any():
             return tried[:0]
         tried, fits, distances = tried[kept], fits[kept], distances[kept]
         # The best shift and the shortest are always tried, since a repeat's step is among them.
-        shifts = torch.einsum("hij,ij->h", tried[:, :3, :3], self.fit.pose[:3, :3]) > 1 + 2 * _NO_TURN
+        shifts = self._shifted(tried)
         if shifts.any():
             fits[[int((fits * shifts).argmax()), int(distances.masked_fill(~shifts, torch.inf).argmin())]] += 1
         return tried[distinct_poses(tried.float(), fits, self.telling_points, self.config.rivals, self.config.same_fit)]
 
+    def parts_of_step(self, rival: Tensor) -> list[Tensor]:
+        """A shift that fits as well may be two or three of a repeat's steps."""
+        pose = self.fit.pose
+        return [
+            torch.cat([pose[:, :3], pose[:, 3:].lerp(rival[:, 3:], 1 / parts)], 1)
+            for parts in (2, 3)
+            if self._shifted(rival)
+        ]
+
+    def _shifted(self, poses: Tensor) -> Tensor:
+        return (poses[..., :3, :3] * self.fit.pose[:3, :3]).sum((-1, -2)) > 1 + 2 * _NO_TURN
+
     def standing(self, rival: Tensor) -> int:
         """1 if the real points favour the ``rival``, -1 if they favour the leader, and 0 if they cannot tell."""
-        own, other = compare(self.agreement, self.test(rival))
-        standing = self.by_conflicts(own, other)
-        if not standing and self._facing:
-            factor = self.agreement.noise_factor
-            own, other = (
-                Agreement(self.finish.scans, self._facing, pose).tally(factor) for pose in (self.fit.pose, rival)
-            )
-            return _by_margin(own, other)
-        return standing
+        if self._facing:
+            own, other = (self._tally_facing(self._facing, pose) for pose in (self.fit.pose, rival))
+            if standing := _outdoes(other, own) - _outdoes(own, other):
+                return standing
+        return self.by_conflicts(*compare(self.agreement, self.test(rival)))
+
+    def _tally_facing(self, facing: Samples, pose: Tensor) -> Tally:
+        """A thing that is put where the other scan has none touches nothing, so free space counts here."""
+        agreement, factor = Agreement(self.finish.scans, facing, pose), self.agreement.noise_factor
+        agreeing, conflicting = agreement.tally(factor)
+        return Tally(agreeing, conflicting + agreement.seen_through(factor))
+
+    def succeeded_by(self, fit: Fit) -> "Leader":
+        """The motion that was weak stays the one by which rivals are judged."""
+        return replace(self, fit=fit, inherited_facing=self._facing)
 
     def by_conflicts(self, own: Tally, other: Tally) -> int:
         """More overlap is no argument: the scans of a repeating scene overlap most at the wrong step."""
@@ -129,14 +147,14 @@ class Leader:
     @property
     def _facing(self) -> Samples | None:
         """Where the overlap is weak, only the surfaces that face its weakest motion can tell poses apart."""
-        return self.weakest.facing if self.is_weak and self.overlaps_widely else None
+        return self.weakest.facing if self.is_weak and self.overlaps_widely else self.inherited_facing
 
     def _patches(self, probes: Samples) -> tuple[Patches, Patches]:
         return self.finish.scans[0].patches(probes[0]), self.finish.scans[1].patches(probes[1])
 
 
-def _by_margin(own: Tally, other: Tally) -> int:
-    """By the agreeing less the conflicting, if those differ by a third and beyond chance."""
-    scores = [max(0, tally.agreeing - tally.conflicting / 2) for tally in (own, other)]
-    clear = abs(scores[1] - scores[0]) > max(max(scores) / 3, 2 * sum(scores) ** 0.5)
-    return (1 if scores[1] > scores[0] else -1) * clear
+def _outdoes(one: Tally, other: Tally) -> bool:
+    """On surfaces that face a weak motion: by far more agreeing, or as many with far fewer conflicts."""
+    if one.agreeing > 3 * other.agreeing + 10:
+        return True
+    return one.agreeing > max(10, 0.7 * other.agreeing) and other.conflict_rate > 2 * one.conflict_rate + 0.15

@@ -68,6 +68,12 @@ def _deforming(folder: Path) -> TrainingData | None:
     return TrainingData(fourdmatch.PairFiles(files), fourdmatch.PairFiles(held_out), f"{len(files)} deforming pairs")
 
 
+def _deforms(path: Path) -> bool:
+    """An ``.npz`` may also be a plain scan."""
+    arrays = read_arrays(path) if path.suffix.lower() == ".npz" else {}
+    return "s2t_flow" in arrays or np.ndim(arrays.get("vertices", 0)) == 3
+
+
 def _scans(folder: Path) -> TrainingData | None:
     if (log := folder / "gt.log").exists():
         links = [(scan_path(folder, i), scan_path(folder, j), pose) for (j, i), pose in read_log(log).items()]
@@ -76,7 +82,8 @@ def _scans(folder: Path) -> TrainingData | None:
         return _unsplit(LinkedScans(links), f"{len(links)} pairs from gt.log")
     files = sorted(folder.iterdir())
     scans = [path for path in files if path.suffix.lower() in SUFFIXES and not path.name.endswith(_POSE_SUFFIX)]
-    if {path.suffix.lower() for path in scans} <= {".txt"} and _deforming(folder):
+    first = next((path for path in scans if path.suffix.lower() != ".txt"), None)
+    if (first is None or _deforms(first)) and _deforming(folder):
         return None
     if len(scans) > 1 and any(path.name.endswith(_POSE_SUFFIX) for path in files):
         return _unsplit(LinkedScans(_link_by_poses(scans)), f"{len(scans)} scans with poses")

@@ -100,3 +100,10 @@ def test_a_file_of_objects_is_scanned_and_a_bad_one_is_named(tmp_path):
     np.savez(tmp_path / "bad.npz", **{"wedge/vertices": corners, "wedge/faces": faces + 1})
     with pytest.raises(ValueError, match="wedge in"):
         open_training_data(str(tmp_path / "bad.npz"), rigid=True)
+
+
+def test_a_folder_of_npz_files_holds_mesh_sequences_or_scans_by_their_arrays(tmp_path):
+    np.savez(tmp_path / "a.npz", vertices=np.eye(3)[None], faces=[[0, 1, 2]])
+    assert open_training_data(str(tmp_path), rigid=False).description == "1 mesh sequences"
+    np.savez(tmp_path / "a.npz", points=np.eye(3))
+    assert "scans" in open_training_data(str(tmp_path), rigid=False).description

@@ -97,7 +97,7 @@ class GeodesicMatcher:
         plans: list[Plan] = []
         shunned = torch.zeros_like(self.scores)
         for _ in range(starts):
-            plan = self._transport(shunned)
+            plan = self._transport(self.scores, shunned)
             reach = gather(self.target.geodesics, self._partners(plan.masses)) / _SHUNNED_REACH
             for number, other in enumerate(plans):
                 near = reach.gather(1, self._partners(other.masses)[:, None])[:, 0] < 1
@@ -108,15 +108,27 @@ class GeodesicMatcher:
             shunned = torch.maximum(shunned, _SHUNNED * _bell(reach))
         return sorted(plans, key=lambda each: each.distortion)
 
-    def _transport(self, shunned: Tensor) -> Plan:
+    def mended(self, plan: Plan, bare: Tensor, share: float) -> Plan:
+        """The plan made anew on a ``share`` of the surface, around the most of the source's ``bare`` points ``(K, 3)``.
+
+        Features can hold a torso back to front on the right legs, so there they count for little.
+        """
+        source = self.source
+        worst = _bell(source.geodesics[:, source.nearest(bare)] / 2).sum(1).argmax()
+        order = source.geodesics[worst].argsort()
+        freed = (source.masses[order].cumsum(0) < share)[order.argsort(), None]
+        before = _bell(gather(self.target.geodesics, self._partners(plan.masses)) / _SHUNNED_REACH)
+        return self._transport(self.scores * torch.where(freed, 0.1, 1), before * torch.where(freed, 2.0, -3.0))
+
+    def _transport(self, likeness: Tensor, shunned: Tensor) -> Plan:
         source, target, squares = self.source, self.target, self.target.roots.square()
         beacons = sample_rows(source.masses.topk(-(-len(source.masses) // 2)).indices.sort().values, _BEACONS)
-        bearings, masses = source.bearings(source.roots[:, beacons]), self._balanced(self.scores - shunned)
+        bearings, masses = source.bearings(source.roots[:, beacons]), self._balanced(likeness - shunned)
         for step, gain in enumerate(_GAINS):
             carried = masses @ target.roots
             if step < _HANDEDNESS_ROUNDS:
                 handedness = _handedness(bearings, target.bearings(carried[beacons].T))
-                scores = torch.add(self.scores, handedness, alpha=_HANDEDNESS_GAIN)
+                scores = torch.add(likeness, handedness, alpha=_HANDEDNESS_GAIN)
             # Less the mean squared disagreement in distance with all other matches, but for what is constant in a row.
             fused = torch.addmm(scores, source.roots, carried, alpha=2 * gain).sub_(gain * (squares @ masses.sum(0)))
             masses = self._balanced(fused.sub_(shunned) if step < _SHUNNING_ROUNDS else fused)

@@ -26,9 +26,9 @@ def whole_log_odds(misfit: Misfit) -> float:
 
 
 def rival_log_odds(places: Tensor, rivals: Sequence[Rival]) -> float:
-    """Those of the best rival that cannot be right if the warp to ``places`` is."""
+    """That one of the rivals is right, among those that cannot be if the warp to ``places`` is."""
     distinct = (rival for rival in rivals if (rival.places - places).norm(dim=1).mean() > RIGHT_WITHIN)
-    return max((rival.log_odds for rival in distinct), default=-math.inf)
+    return float(torch.tensor([-math.inf, *(rival.log_odds for rival in distinct)]).logsumexp(0))
 
 
 def whole_faults(misfit: Misfit) -> str:

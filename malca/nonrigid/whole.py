@@ -13,7 +13,7 @@ from malca.matching.correspondences import Correspondences
 from malca.matching.rematcher import LocalRematcher
 from malca.nonrigid.candidates import rematched
 from malca.nonrigid.embedded import ONTO_SURFACE, Schedule, fit_matches, follow_matches, follow_surface
-from malca.nonrigid.geodesic import GeodesicMatcher
+from malca.nonrigid.geodesic import GeodesicMatcher, Plan
 from malca.nonrigid.graph import NodeMotions
 from malca.nonrigid.search import POSE_SPREAD, Judge, Proposal, Rival, follow_start, improve, weigh
 from malca.nonrigid.solver import nearest_facing
@@ -24,6 +24,7 @@ from malca.scans.matched import MatchedPair
 _FROM_PLAN: Schedule = ((0.6, 5),)
 _BARE_BEYOND, _PROBED = 1.5, 2  # voxels; every so many points
 _HOPELESS_PLAN = 1.6  # times the best plan's distortion
+_MENDED_SHARES, _HARDLY_BENT = (0.55, 0.3), 0.03  # of the surface; a stretch
 _ALIKE_EXTENTS, _SYMMETRIC = 1.15, 0.97
 
 
@@ -38,8 +39,7 @@ class Misfit(NamedTuple):
     @classmethod
     def of(cls, surfaces: SurfacePair, matcher: GeodesicMatcher, moved: Surface) -> "Misfit":
         sides = (moved, surfaces.target), (surfaces.target, moved)
-        partners = (nearest_facing(a.points[::_PROBED], a.normals[::_PROBED], b, _BARE_BEYOND)[1] for a, b in sides)
-        bare_source, bare_target = (float((rows < 0).float().mean()) for rows in partners)
+        bare_source, bare_target = (float(_bare(*side).float().mean()) for side in sides)
         changes, lengths = surfaces.length_changes(moved)
         stretch = float((changes.abs() / (lengths + 0.3)).clamp(max=1).mean())
         return cls(bare_source, bare_target, stretch, matcher.distortion_of(moved))
@@ -49,6 +49,14 @@ class Misfit(NamedTuple):
         """For choosing among the warps of one pair: differences in it are log odds."""
         bare = self.bare_source + self.bare_target
         return 2 * math.log(bare + 0.01) + 4 * math.log(self.stretch + 0.04) + 8 * math.log(self.distortion + 0.03)
+
+    def is_settled(self, config: WarpConfig) -> bool:
+        """Whether no better warp is likely. Where next to nothing bends, bare surface is the shapes' own difference."""
+        return self.bare_source + self.bare_target < config.covered * (5 if self.stretch < _HARDLY_BENT else 1)
+
+
+def _bare(own: Surface, other: Surface) -> Tensor:
+    return nearest_facing(own.points[::_PROBED], own.normals[::_PROBED], other, _BARE_BEYOND)[1] < 0
 
 
 def search_whole(
@@ -74,25 +82,33 @@ def search_whole(
             points = surfaces.source.points[:0]
             consider(Proposal(Correspondences(points, points, points[:, 0]), motions), prior)
 
-    def covered() -> bool:
-        return bool(scored) and scored[0][1].bare_source + scored[0][1].bare_target < config.covered
+    def consider_plan(plan: Plan) -> None:
+        matches, motions = matcher.warp(plan)
+        motions = follow_matches(surfaces, matches, motions, _FROM_PLAN)
+        consider(Proposal(matches, follow_surface(surfaces, matches, motions, ONTO_SURFACE[:2], stride=4)))
+
+    def settled() -> bool:
+        return bool(scored) and scored[0][1].is_settled(config)
 
     if start.given:
         consider_start(start, config.initial_prior)
-    if not covered():
+    if not settled():
         plans = matcher.plans(config.transport_starts)
-        for plan in (plan for plan in plans if plan.distortion <= _HOPELESS_PLAN * plans[0].distortion):
-            matches, motions = matcher.warp(plan)
-            motions = follow_matches(surfaces, matches, motions, _FROM_PLAN)
-            consider(Proposal(matches, follow_surface(surfaces, matches, motions, ONTO_SURFACE[:2], stride=4)))
+        for plan in plans:
+            if plan.distortion <= _HOPELESS_PLAN * plans[0].distortion:
+                consider_plan(plan)
+        bare = surfaces.source.points[::_PROBED][_bare(surfaces.moved(scored[0][2].motions), surfaces.target)]
         if _extents_alike(surfaces):
             if not start.given and _turned_alike(surfaces, start.motions):
                 consider_start(start, config.identity_prior)
             for pose in rigid_poses() if rigid_poses else ():
                 consider_start(Start(surfaces.graph.rigid(matched.to_working(pose)), False, False))
-    if not covered() and scored:  # features may find the limb that was lost
+        for share in _MENDED_SHARES:
+            if len(bare) and not settled():
+                consider_plan(matcher.mended(plans[0], bare, share))
+    if not settled():  # features may find the limb that was lost
         consider(improve(matched, surfaces, judge, (POSE_SPREAD, *config.guide_spreads), scored[0][2].motions))
-    if not covered():  # as where a cloud's limbs touch, and its distances take short cuts
+    if not settled():  # as where a cloud's limbs touch, and its distances take short cuts
         motions = fit_matches(surfaces, weigh(rematched(matched, rematcher), judge, surfaces.graph))
         consider(improve(matched, surfaces, judge, config.guide_spreads, motions))
     (least, _, best), *others = scored

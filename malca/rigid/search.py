@@ -1,6 +1,7 @@
 """The search for candidate poses. An easy pair stops early; a doubtful one is matched again at other scales."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -55,6 +56,8 @@ def search_rounds(pair: ScanPair, verifier: Scorer, initial: Tensor | None, conf
     for attempt in config.attempts:
         scales[attempt.scale] = pair.match(attempt.scale, attempt.viewpoints)
         fused = fuse_scales([scales[scale] for scale in sorted(scales, key=lambda scale: abs(scale - 1))])
+        if attempt.viewpoints == "none" and not all(scan.viewpoint_is_exact for scan in fused.scans):
+            fused = replace(fused, trusts_viewpoints=False)
         believed = torch.stack([fused.to_working(pose) for pose in (torch.eye(4), initial) if pose is not None])
         leaders = believed[:0] if found is None else fused.to_working(found.matched.to_caller(found.poses))
         finalists = propose_finalists(fused, attempt, torch.cat([believed, leaders]), config)

@@ -30,6 +30,7 @@ class MatchedPair:
     vectors: list[Tensor]  # (N, C), whose dot products are the matching scores
     overlap_logits: list[Tensor]  # (N,)
     scales: int = 1  # how many were fused
+    trusts_viewpoints: bool = True  # whether matches must also agree on which side of a surface was seen
 
     @property
     def scans(self) -> tuple[EncodedScan, EncodedScan]:
@@ -69,7 +70,7 @@ class MatchedPair:
         return torch.linalg.vecdot(own, other) - baseline[rows]
 
     def best_matches(self, count: int) -> MatchSet:
-        signed = all(bool(scan.level.facing.any()) for scan in self.scans)
+        signed = self.trusts_viewpoints and all(bool(scan.level.facing.any()) for scan in self.scans)
         ends = []
         for scan, rows in zip(self.scans, self.matches.indices[0, :count].unbind(1), strict=True):
             level = scan.level

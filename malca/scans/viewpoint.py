@@ -21,6 +21,7 @@ from malca.nn.scorer import Scorer
 _STATISTICS = (
     "hidden", "hidden_by_neighbors", "gaps", "outline", "filled", "half_angle",
     "mean_cosine", "grazing", "concavity", "concavity_by_range", "range", "nearest", "range_spread", "cosine_by_range",
+    "range_skew", "flatness_by_range", "bowl", "edge_concavity", "cosine_by_offset", "backing", "backing_area",
 )  # fmt: skip
 
 _PLAUSIBLE, _SURE, _ORIGIN_PREFERENCE, _FARTHEST_ORIGIN = 0.015, 0.15, 0.06, 30
@@ -118,6 +119,15 @@ def _surface_statistics(pyramid: Pyramid, candidates: Tensor) -> Tensor:
     bend = ((gather(level.points, near).mean(1) - points) * normals).sum(-1).mul(3).tanh()
     radius, typical = _radius(level.points), ranges.mean(1)
     log_ranges = (ranges / typical[:, None]).log()
+    # A view's outline looks the same from behind. But the far side is a bowl of walls, with the clutter inside it.
+    centered = log_ranges - log_ranges.mean(1, keepdim=True)
+    centered = centered / centered.std(1, keepdim=True, correction=0).clamp(min=1e-3)
+    inward = ((points.mean(0) - points) * normals).sum(-1) / radius
+    side = cosines.sign()
+    anchors = sample_rows(torch.arange(len(points), device=points.device), 250)
+    over = normals @ points[anchors].T - (points * normals).sum(-1, keepdim=True)  # (N, A) heights over each plane
+    lopsided = (over / 2).tanh().mean(1) * flatness
+    level_with = (over.abs() < 1).float().mean(1)
     return torch.stack(
         [
             cosines.abs() @ weights,
@@ -128,6 +138,13 @@ def _surface_statistics(pyramid: Pyramid, candidates: Tensor) -> Tensor:
             log_ranges.amin(1).clamp(min=-4),
             log_ranges.std(1, correction=0),
             (cosines.abs() * log_ranges) @ weights,
+            centered.pow(3).mean(1),
+            (centered * flatness).mean(1),
+            (side * inward).mean(1),
+            (side * bend * (1 - flatness)).mean(1),
+            (cosines * inward).mean(1),
+            (side * lopsided).mean(1),
+            (side * lopsided * level_with).mean(1),
         ],
         1,
     )

@@ -23,7 +23,7 @@ from malca.training.scorers import fit_scorer
 
 _RIGHT_WITHIN = 4.0  # voxels, root mean square over the true overlap
 _SCANS, _STRANGERS = 5, 2
-_DEEPER = 0.4  # how many scenes go on to the next attempt, for each that stops at this one
+_DEEPER = 0.55  # how many scenes go on to the next attempt, for each that stops at this one
 _SETTLED = 0.99
 
 

@@ -33,6 +33,7 @@ class SearchConfig:
     candidates: int = 5  # carried from one attempt to the next, and returned
     same_pose: float = 3.0  # voxels; poses that put the source closer than this are one
     polish_radii: tuple[float, ...] = (3.0, 2.0, 1.5, 1.5)  # voxels, for each step of a finalist's ICP
+    most_tilt: float = 5.0  # degrees by which a candidate may miss the vertical, where the caller gives that
     identity_prior: float = 1.0  # log odds in favour of the identity
     initial_prior: float = 4.0  # log odds in favour of the caller's initial pose
     beyond_doubt: float = 10.0  # log odds; among poses that all fit this well, the verifier prefers one by chance

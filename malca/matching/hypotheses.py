@@ -11,22 +11,36 @@ from malca.ops.compatibility import second_order_counts
 INLIER_RADIUS = 2.2
 _LENGTH_TOLERANCE, _NORMAL_TOLERANCE = 1.6, 0.6
 _PARTNERS = 20
+_LEVELLING = 3000.0  # square voxels: far above the variance of a patch of matches, so the vertical decides the tilt
+_SLOPE_TOLERANCE, _TILT = 0.35, 0.04  # of a normal's vertical part; radians by which the two verticals may disagree
+
+Up = tuple[Tensor, Tensor]  # the vertical (3,) in the source's frame and in the target's
 
 
 class MatchSet:
     """Matches as positions and normals ``(K, 6)``, the most confident first, arranged for scoring many poses at once.
 
     A squared residual is linear in 17 products of the two ends, and so are a fit's moments, so either is one matrix
-    product for all poses.
+    product for all poses. With ``up``, every fit keeps the vertical.
     """
 
-    def __init__(self, source: Tensor, target: Tensor, weights: Tensor, signed: bool) -> None:
-        self.source, self.target, self.weights, self.signed = source, target, weights, signed
+    def __init__(self, source: Tensor, target: Tensor, weights: Tensor, signed: bool, up: Up | None = None) -> None:
+        self.source, self.target, self.weights, self.signed, self.up = source, target, weights, signed, up
         p, q = source[:, :3], target[:, :3]
         squares = (p.square() + q.square()).sum(1, keepdim=True)
         self._products = torch.cat(
             [(q[:, :, None] * p[:, None]).flatten(1), p, q, torch.ones_like(squares), squares], 1
         )
+
+    def upright(self, up: Up) -> "MatchSet":
+        """The matches whose two surfaces slope alike. A short normal says little, and passes."""
+        up = up[0].to(self.source), up[1].to(self.source)
+        own, other = (end[:, 3:] for end in (self.source, self.target))
+        slopes = torch.stack([F.normalize(own) @ up[0], F.normalize(other) @ up[1]])
+        difference = (slopes if self.signed else slopes.abs()).diff(dim=0)[0].abs()
+        kept = difference * torch.minimum(own.norm(dim=1), other.norm(dim=1)) < _SLOPE_TOLERANCE
+        kept |= ~kept.any()
+        return MatchSet(self.source[kept], self.target[kept], self.weights[kept], self.signed, up)
 
     def inliers(self, poses: Tensor, radius: float = INLIER_RADIUS) -> Tensor:
         """``(H, K)``: 1 for an exact match under the pose, falling to 0 at ``radius``."""
@@ -50,7 +64,10 @@ class MatchSet:
         sums = shares @ (self._products * self.weights[:, None])
         moments = sums / sums[:, 15:16].clamp(min=1e-9)
         p, q = moments[:, 9:12], moments[:, 12:15]
-        return fit_from_moments(moments[:, :9].view(-1, 3, 3) - q[:, :, None] * p[:, None], p, q)
+        covariance = moments[:, :9].view(-1, 3, 3) - q[:, :, None] * p[:, None]
+        if self.up:
+            covariance = covariance + _LEVELLING * self.up[1].outer(self.up[0])
+        return fit_from_moments(covariance, p, q)
 
 
 def propose_poses(matches: MatchSet, seeds: int) -> tuple[Tensor, Tensor]:
@@ -62,10 +79,15 @@ def propose_poses(matches: MatchSet, seeds: int) -> tuple[Tensor, Tensor]:
     counts = second_order_counts(
         matches.source, matches.target, rows, count, _LENGTH_TOLERANCE, _NORMAL_TOLERANCE, matches.signed
     )
+    source, target = matches.source[:, :3], matches.target[:, :3]
+    if matches.up:  # a pose that keeps the vertical lifts all its matches alike
+        rises = target @ matches.up[1] - source @ matches.up[0]
+        counts *= (rises[rows, None] - rises).abs() < _LENGTH_TOLERANCE + _TILT * torch.cdist(source[rows], source)
     weights, partners = counts.topk(min(_PARTNERS, count), sorted=False)
-    poses = weighted_svd(
-        gather(matches.source[:, :3], partners), gather(matches.target[:, :3], partners), weights
-    ).matrix
+    if matches.up:
+        poses = matches.fit(torch.zeros_like(counts).scatter(1, partners, weights)).matrix
+    else:
+        poses = weighted_svd(gather(source, partners), gather(target, partners), weights).matrix
     for radius in (1.5 * INLIER_RADIUS, INLIER_RADIUS):
         poses = matches.refit(poses, radius)
     return poses, matches.inliers(poses) @ matches.weights

@@ -11,7 +11,7 @@ from malca.config.search import SearchConfig
 from malca.matching.hypotheses import distinct_poses, pose_distances
 from malca.nn.scorer import Scorer
 from malca.rigid.evidence import gather_evidence
-from malca.rigid.finalists import propose_finalists
+from malca.rigid.finalists import is_upright, propose_finalists
 from malca.rigid.rematching import pull_in
 from malca.scans.matched import MatchedPair, fuse_scales
 from malca.scans.pair import ScanPair
@@ -46,7 +46,10 @@ def search_poses(pair: ScanPair, verifier: Scorer, initial: Tensor | None, confi
             break
     if found.matched.scales == 1:
         return found
-    return found._replace(poses=torch.cat([pull_in(found.matched, found.poses[0])[None], found.poses[1:]]))
+    pulled = pull_in(found.matched, found.poses[0])
+    if pair.up and not is_upright(pulled, pair.up, config):
+        return found
+    return found._replace(poses=torch.cat([pulled[None], found.poses[1:]]))
 
 
 def search_rounds(pair: ScanPair, verifier: Scorer, initial: Tensor | None, config: SearchConfig) -> Iterator[Round]:
@@ -60,7 +63,7 @@ def search_rounds(pair: ScanPair, verifier: Scorer, initial: Tensor | None, conf
             fused = replace(fused, trusts_viewpoints=False)
         believed = torch.stack([fused.to_working(pose) for pose in (torch.eye(4), initial) if pose is not None])
         leaders = believed[:0] if found is None else fused.to_working(found.matched.to_caller(found.poses))
-        finalists = propose_finalists(fused, attempt, torch.cat([believed, leaders]), config)
+        finalists = propose_finalists(fused, attempt, torch.cat([believed, leaders]), config, pair.up)
         evidence = gather_evidence(fused, finalists)
         same = config.same_pose * pair.voxel_size / fused.voxel_size
         logits = verifier(evidence) - _FUSION_BIAS * (fused.scales > 1 and "scales" not in verifier.inputs)

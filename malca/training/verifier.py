@@ -14,6 +14,7 @@ from malca.config.search import SearchConfig
 from malca.geometry.scale import shared_voxel_size
 from malca.geometry.transforms import transform
 from malca.matching.hypotheses import distinct_poses
+from malca.nn.scorer import Scorer
 from malca.registrar import MaLCARegistrar
 from malca.rigid.search import Round, search_rounds
 from malca.scans.pair import ScanPair
@@ -25,6 +26,7 @@ _RIGHT_WITHIN = 4.0  # voxels, root mean square over the true overlap
 _SCANS, _STRANGERS = 5, 2
 _DEEPER = 0.55  # how many scenes go on to the next attempt, for each that stops at this one
 _SETTLED = 0.99
+_STEPS = 800  # more overfit the later attempts, of which there are few
 
 
 def fit_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
@@ -35,7 +37,14 @@ def fit_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed
         examples += survey_examples(registrar, scans, strangers, np.random.default_rng([seed, 7, number]))
         strangers = scans
     evidence, labels = zip(*examples, strict=True)
-    fit_scorer(registrar.verifier, list(evidence), torch.cat(labels), choice_loss, seed)
+    fit_to_even_odds(registrar.verifier, list(evidence), torch.cat(labels), seed)
+
+
+def fit_to_even_odds(verifier: Scorer, evidence: list[dict[str, Tensor]], labels: Tensor, seed: int) -> None:
+    """Most simulated pairs have a right candidate. Of a caller's pair, no more than even odds are assumed."""
+    fit_scorer(verifier, evidence, labels, choice_loss, seed, _STEPS)
+    with torch.no_grad():
+        verifier.linear.bias -= (labels > 0).any(1).float().mean().clamp(0.5, 0.9).logit()
 
 
 def choice_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -31,6 +31,26 @@ def test_the_number_of_hypotheses_is_fixed_whatever_the_inlier_ratio(share):
     assert (misplacement(poses[support.argmax()], TRUTH, matches.source[:, :3]) < 0.3) == (share > 0)
 
 
+def test_with_a_vertical_a_few_upright_matches_beat_many_tilted_ones():
+    source = torch.nn.functional.pad(torch.rand(400, 3) * 60 - 30, (0, 3))
+    target, up = source.clone(), (torch.tensor([0.0, 0, 1]), TRUTH[:3, 2])
+    target[::10, :3] = transform(TRUTH, source[::10, :3])
+    matches = MatchSet(source, target, torch.ones(400), False)
+    for given, expected in ((matches, torch.eye(4)), (matches.upright(up), TRUTH)):
+        poses, support = propose_poses(given, 200)
+        assert misplacement(poses[support.argmax()], expected, source[:, :3]) < 0.1
+
+
+def test_a_vertical_that_is_two_degrees_off_does_not_tilt_the_pose(registrar, room):
+    own = np.array([0.0, 0, 1])
+    other = room[2][:3, :3] @ pose((np.radians(2), 0, 0))[:3, :3] @ own
+    result = registrar.register(*room[:2], up=[own, other])
+    assert result.success
+    assert misplacement(result.transform, room[2], room[0]) < 0.02
+    upside_down = registrar.register(*room[:2], up=[own, -other])
+    assert upside_down.transform[:3, :3] @ own @ -other > 0.98
+
+
 def test_inliers_and_pose_distances_equal_their_definitions():
     matches = match_set(300, 0.5)
     points, poses = matches.source[:, :3], torch.stack([TRUTH, TRUTH, torch.eye(4)])

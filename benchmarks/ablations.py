@@ -1,8 +1,8 @@
-"""The six rows of the paper's Tables 6 and 7, at the shipped size.
+"""The six rows of the paper's Tables 6 and 7 and one without MCA layers, at the shipped size.
 
     python benchmarks/ablations.py FOLDER [--steps N] [--every N]
 
-FOLDER has the 3DMatch or the 4DMatch layout. The four rows that need training start from the shipped backbone with
+FOLDER has the 3DMatch or the 4DMatch layout. The five rows that need training start from the shipped backbone with
 new MCA layers, and get the same steps on the same simulated pairs. Matches are scored straight after rematching,
 with nothing that follows it. Each figure is a mean over pairs with its standard error.
 """
@@ -26,6 +26,7 @@ from malca.training import Recipe, open_training_data, starting_point, train
 
 # For each training's switches of ContextConfig, its rows' switches of RematcherConfig.
 ROWS: list[tuple[dict[str, Any], dict[str, dict[str, Any]]]] = [
+    ({"layers": 0}, {"no MCA layers": {}}),
     ({"mixer": "attention"}, {"self-attention": {}}),
     ({"order": "xyz"}, {"XYZ order": {}}),
     ({"order": "hilbert"}, {"Hilbert order": {}}),

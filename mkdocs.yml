@@ -10,6 +10,7 @@ nav:
       - A part against its model: parts.md
       - Change between epochs: change.md
       - A deforming shape: nonrigid.md
+      - A scan in a map: maps.md
       - The blocks in your own network: blocks.md
       - Training: training.md
   - Reference:

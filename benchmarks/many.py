@@ -1,6 +1,6 @@
-"""Many scans into one frame: recall, loops, time beside Open3D's multiway pipeline, growth and memory.
+"""Many scans into one frame: recall, loops, time beside Open3D's multiway pipeline, growth and memory; and maps.
 
-    python benchmarks/many.py DATA [recall sensors loop peer growth memory]
+    python benchmarks/many.py DATA [recall sensors loop peer growth memory maps]
 
 DATA is as for recall.py. Open3D is told the voxel size; malca is told nothing.
 """
@@ -21,7 +21,7 @@ from malca.cli import main as command
 from malca.datasets.logs import read_log
 from malca.datasets.threedmatch import BENCHMARKS, read_benchmark
 from malca.evaluation.many import evaluate_many, score_site
-from malca.simulation.sites import simulate_site
+from malca.simulation.sites import simulate_map, simulate_site
 
 LIMITS = {"office-laser": 0.5, "nclt-lidar": 2.0, "campus-lidar": 2.0, "bunny-object": 0.008}  # RMS, in metres
 
@@ -176,14 +176,39 @@ def memory(_: MaLCARegistrar, options: argparse.Namespace) -> None:
         emit(f"{options.scans} scans of {options.points:,} points", in_new_process(merge_folder, Path(folder)))
 
 
+def locate_scans(side: int) -> dict[str, float]:
+    registrar, (points, scans) = MaLCARegistrar(), simulate_map(0, side, 20)
+    start, prepared, figures = time.perf_counter(), registrar.prepare(points), {"points": len(points)}
+    del points
+    registrar.register(scans[0].points, prepared)
+    figures["s to prepare and encode"], found, wrong, seconds, areas = time.perf_counter() - start, 0, 0, [], []
+    for scan in scans:
+        start = time.perf_counter()
+        result = registrar.register(scan.points, prepared)
+        seconds.append(time.perf_counter() - start)
+        areas.append((prepared.own_size / result.voxel_size) ** 2)
+        right = distance(result.transform, scan.pose, scan.points) < 0.05
+        found, wrong = found + (result.success and right), wrong + (result.success and not right)
+    strangers = sum(registrar.register(scan.points, prepared).success for scan in simulate_site(1, 4))
+    return figures | {
+        "times a scan's area": float(np.median(areas)), "found of 20": found, "wrong": wrong,
+        "of 4 strangers, placed": strangers, "s a scan": float(np.median(seconds)), "peak MB": megabytes("VmHWM"),
+    }  # fmt: skip
+
+
+def maps(_: MaLCARegistrar, options: argparse.Namespace) -> None:
+    emit("a scan in a map", in_new_process(locate_scans, options.side))
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (recall, sensors, loop, peer, growth, memory)}
+    parts = {part.__name__: part for part in (recall, sensors, loop, peer, growth, memory, maps)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--counts", type=int, nargs="+", default=[50, 500], help="of scans, for growth")
     parser.add_argument("--scans", type=int, default=50, help="for memory")
     parser.add_argument("--points", type=int, default=10**7, help="of each scan, for memory")
+    parser.add_argument("--side", type=int, default=65, help="of the map, in bays of 3 m")
     options, registrar = parser.parse_args(), MaLCARegistrar()
     registrar.register_many([scan.points for scan in simulate_site(0, 3)])  # loads the kernels
     for name in options.parts:

@@ -15,6 +15,7 @@ from malca.config import Config
 from malca.matching.rematcher import LocalRematcher
 from malca.model.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from malca.model.network import Network, NetworkOutput, PairBatch
+from malca.multiway.locating import holds_a_map, register_in_map
 from malca.multiway.pipeline import register_site
 from malca.multiway.result import SiteRegistration
 from malca.multiway.stations import Model
@@ -38,7 +39,7 @@ from malca.scans.description import Description, describe_scan
 from malca.scans.encoder import Encoder
 from malca.scans.inputs import as_directions, as_length, as_pose
 from malca.scans.pair import ScanPair, pair_voxel_size
-from malca.scans.prepared import PreparedScan, as_whole, prepare_cloud
+from malca.scans.prepared import PreparedScan, as_whole, check_voxel_size, prepare_cloud
 from malca.scans.viewpoint import ViewpointFinder
 from malca.warp_field import WarpField
 
@@ -180,6 +181,11 @@ class MaLCARegistrar(nn.Module):
             raise ValueError(f"up needs {_NEEDS['up']}")
         pair = self.pair(source, target, voxel_size, (source_viewpoint, target_viewpoint), up, scale)
         pinned = voxel_size or pair.source.pinned_size or pair.target.pinned_size
+        if isinstance(pipeline, RigidPipeline) and not scale and holds_a_map(pair, self.config):
+            with torch.autocast(self.network.device.type, enabled=False):
+                return register_in_map(pipeline, pair, **options)
+        if pinned and not scale:
+            check_voxel_size(max(pair.scans, key=lambda scan: scan.own_size), "the larger cloud", pinned)
         if pair.size_ratio > self.config.verdict.hopeless_size_ratio and not (pinned or scale):
             return report_unlike_sizes(
                 pair, None if isinstance(initial, WarpField) else options.get("initial"), self.config.verdict

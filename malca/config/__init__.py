@@ -6,14 +6,14 @@ from typing import Any, get_args
 from typing_extensions import Self
 
 from malca.config.finish import FinishConfig, VerdictConfig
-from malca.config.multiway import MultiwayConfig
+from malca.config.multiway import MapConfig, MultiwayConfig
 from malca.config.network import ContextConfig, MatcherConfig, RematcherConfig
 from malca.config.nonrigid import WarpConfig
 from malca.config.scale import ScaleConfig
 from malca.config.search import SearchConfig
 from malca.nn.kpfcn import BackboneConfig
 
-_INDEPENDENT_OF_WEIGHTS = ("pose_search", "finish", "verdict", "scale", "multiway", "warp")
+_INDEPENDENT_OF_WEIGHTS = ("pose_search", "finish", "verdict", "scale", "multiway", "maps", "warp")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Config:
     verdict: VerdictConfig = field(default_factory=VerdictConfig)
     multiway: MultiwayConfig = field(default_factory=MultiwayConfig)
     scale: ScaleConfig = field(default_factory=ScaleConfig)
+    maps: MapConfig = field(default_factory=MapConfig)
     warp: WarpConfig = field(default_factory=WarpConfig)
 
     @staticmethod

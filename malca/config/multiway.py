@@ -1,4 +1,4 @@
-"""The settings of registering many scans."""
+"""The settings of registering many scans, and a scan in a map."""
 
 from dataclasses import dataclass
 
@@ -19,3 +19,16 @@ class MultiwayConfig:
     links_per_scan: int = 4  # predicted by the poses and measured, beside those that the search found
     least_overlap: float = 0.15  # of a predicted link
     joint_steps: int = 1  # of the refinement of all poses together
+
+
+@dataclass(frozen=True)
+class MapConfig:
+    """The search for a scan in a cloud far larger. Ratios are of the clouds' sizes, the root of their areas."""
+
+    size_ratios: tuple[float, ...] = (3.0, 64.0)  # between which the larger cloud is taken for a map
+    whole_ratio: float = 6.0  # below which it is first tried whole
+    least_density: float = 0.5  # the map's points for each voxel that it would fill at the scan's resolution
+    tiles: int = 20  # those with the most votes, which are matched with the scan
+    places: int = 6  # at most, where the scan is registered
+    least_support: float = 0.6  # of such a place, as a share of the best one's matches
+    least_overlap: float = 0.5  # the share of the scan on the map, below which the confidence falls

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import transform
@@ -15,6 +16,7 @@ from malca.rigid.finish import Finish, Fit
 from malca.rigid.finish.sampling import sample_overlap
 from malca.scans.cameras import find_cameras
 from malca.scans.distances import mutual_overlap
+from malca.scans.encoded import EncodedScan
 from malca.scans.prepared import PreparedScan
 
 _ANCHORS = 32
@@ -53,15 +55,22 @@ def measure_links(
 
 def _finish_from(
     model: Model, pair: tuple[PreparedScan, PreparedScan], voxel_size: float, pose: np.ndarray
-) -> tuple[Finish, torch.Tensor]:
-    """What the surfaces leave free stays as ``pose`` has it."""
+) -> tuple[Finish, Tensor]:
     look = model.pipeline.config.pose_search.attempts[0]
     own, other = (model.encoder.encode(scan, look.scale * voxel_size, look.viewpoints) for scan in pair)
-    scans, start = (pair[0].dense(own), pair[1].dense(other)), torch.tensor(pose)
+    start = torch.tensor(pose)
     start[:3, 3] /= own.frame.voxel_size
+    return anchored_finish(model, pair, (own, other), start), start
+
+
+def anchored_finish(
+    model: Model, pair: tuple[PreparedScan, PreparedScan], encoded: tuple[EncodedScan, EncodedScan], pose: Tensor
+) -> Finish:
+    """What the surfaces leave free stays as ``pose`` ``(4, 4)``, between the working frames, has it."""
+    scans = pair[0].dense(encoded[0]), pair[1].dense(encoded[1])
     points = sample_rows(scans[0].coarse.points, _ANCHORS)
-    anchors = Correspondences(points, transform(start.float(), points), torch.ones(len(points)))
-    return Finish(scans, model.pipeline.config.finish, anchors, find_cameras=partial(find_cameras, (own, other))), start
+    anchors = Correspondences(points, transform(pose.cpu().float(), points), torch.ones(len(points)))
+    return Finish(scans, model.pipeline.config.finish, anchors, find_cameras=partial(find_cameras, encoded))
 
 
 def _measurement(ends: tuple[int, int], finish: Finish, fit: Fit) -> Measurement:

@@ -84,11 +84,13 @@ def _causes(joiner: Joiner, groups: np.ndarray, names: list[str]) -> dict[int, s
     """Why each group but the largest stays apart."""
     causes = dict.fromkeys(range(1, groups.max() + 1), "too little overlap with the other scans")
     for hypothesis in reversed(joiner.open_hypotheses()):
-        if chance_of(hypothesis.support) > _BELIEVABLE:
-            why = joiner.refusals.get(hypothesis.anchor, _TOO_WEAK)
-            for own, other in (hypothesis.anchor.ends, hypothesis.anchor.ends[::-1]):
-                if groups[own]:
-                    causes[int(groups[own])] = f"the best link, to {names[other]}, was refused: {why}"
+        anchor = hypothesis.anchor
+        if anchor.objection or chance_of(hypothesis.support) > _BELIEVABLE:
+            why = anchor.objection or joiner.refusals.get(anchor, _TOO_WEAK)
+            for group in filter(None, groups[list(anchor.ends)].tolist()):
+                causes[group] = (
+                    f"the best link, from {names[anchor.source]} to {names[anchor.target]}, was refused: {why}"
+                )
     return causes
 
 

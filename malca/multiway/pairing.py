@@ -11,7 +11,7 @@ from malca.multiway.hunches import match_groups
 from malca.multiway.joining import Joiner
 from malca.multiway.layout import Layout
 from malca.multiway.proposals import Proposal, Request
-from malca.multiway.signatures import likeness
+from malca.multiway.votes import likeness
 from malca.multiway.workers import Workers
 
 # A likeness needs no search if the poses give the pair this overlap, through too few links to have drifted.
@@ -19,7 +19,8 @@ _EXPLAINED, _NEAR_HOPS = 0.2, 4
 _PROMISING = 0.15  # the overlap at which a search can be expected to bear a pose out
 _WEIGHED, _HYPOTHESES, _OPINIONS = 5, 2, 3  # of a group in each round: tested, followed up, and pairs asked about each
 _PLAUSIBLE = 0.25
-_MATCHED_SCANS, _SIZE_BONUS = 30, 0.05
+_NEARNESS = 0.2  # a scan gives its best partner about a tenth of its votes
+_MATCHED_SCANS, _SIZE_BONUS = 30, 0.005
 
 
 class Planner:
@@ -140,8 +141,9 @@ class Planner:
         if scan > other:
             scan, other, guess = other, scan, None if guess is None else np.linalg.inv(guess)
         if self._initial is not None:
-            return Request(scan, other, thorough, np.linalg.solve(self._initial[other], self._initial[scan]), True)
-        return Request(scan, other, thorough, guess)
+            guess = np.linalg.solve(self._initial[other], self._initial[scan])
+        joining = bool(self._layout.groups[scan] != self._layout.groups[other])
+        return Request(scan, other, thorough, guess, self._initial is not None, joining)
 
 
 def affinity_of(layout: Layout, initial: np.ndarray | None, unlike: float) -> np.ndarray:
@@ -149,7 +151,7 @@ def affinity_of(layout: Layout, initial: np.ndarray | None, unlike: float) -> np
     affinity = likeness([station.encoded.encoding.features for station in layout.stations]).double().numpy(force=True)
     if initial is not None:
         gaps = cdist(initial[:, :3, 3], initial[:, :3, 3]) / (layout.radii[:, None] + layout.radii)
-        affinity -= np.log1p(gaps)
+        affinity -= _NEARNESS * np.log1p(gaps)
     sizes = np.log([station.scan.own_size for station in layout.stations])
     affinity[np.abs(sizes[:, None] - sizes) > np.log(unlike)] = -np.inf
     np.fill_diagonal(affinity, -np.inf)

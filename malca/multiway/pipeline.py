@@ -28,8 +28,11 @@ def register_site(
     samples, names = sample_scans(scans, model, workers)
     initial, up = _as_poses(initial, len(samples)), as_directions(up, len(samples))
     size = site_voxel_size(samples)
-    stations = workers.map(encode_scan, [(sample, size) for sample in samples], "encoding")
-    del samples
+    if up is None and all(sample.is_2d for sample in samples):  # a 2D scan that is turned over is a mirror image
+        up = as_directions((0, 0, 1), len(samples))
+    tasks = [(sample, size, None if up is None else up[k]) for k, sample in enumerate(samples)]
+    stations = workers.map(encode_scan, tasks, "encoding")
+    del samples, tasks
     settle_viewpoints(stations)
 
     joiner = join_stations(stations, initial, workers, config)

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from malca.multiway.measurements import anchored_finish
 from malca.multiway.stations import Model, Station, from_caller, pair_of, to_caller
+from malca.reporting.verdict import reach_verdict
 from malca.rigid.search import search_poses
+from malca.rigid.verdict import Judge
 
-_LEAST_CHANCE = 0.03
+_LEAST_CHANCE, _JUDGED = 0.03, 0.3
 _THOROUGH_ATTEMPTS = 3  # further scales gain less than trying another pair
 
 
@@ -18,6 +21,7 @@ class Proposal:
     target: int
     pose: np.ndarray  # (4, 4)
     weight: float  # see `weight_of`
+    objection: str = ""  # what the verdict on the pair held against it
 
     @property
     def ends(self) -> tuple[int, int]:
@@ -33,6 +37,7 @@ class Request:
     thorough: bool = False
     guess: np.ndarray | None = None  # a pose to weigh beside those that the search finds
     believed: bool = False  # whether the guess is the caller's, and so wins a tie
+    joining: bool = True  # whether its scans are in different groups
 
 
 def weight_of(chance: float) -> float:
@@ -56,10 +61,21 @@ def search_pair(model: Model, source: Station, target: Station, request: Request
         initial_prior=config.initial_prior if request.believed else 0.0,
     )
     guess = None if request.guess is None else torch.from_numpy(to_caller(request.guess, source, target))
-    found = search_poses(pair_of(model, source, target), model.pipeline.verifier, guess, config)
-    poses = found.matched.to_caller(found.poses).numpy(force=True)
+    pair = pair_of(model, source, target)
+    found = search_poses(pair, model.pipeline.verifier, guess, config)
+    matched, poses, chances, objection = found.matched, list(found.poses.cpu()), found.chances.tolist(), ""
+    if request.joining and chances[0] > _JUDGED:
+        # The verdict of `register`: on the real points, against repeats, slides, mirror images and other scales.
+        finish = anchored_finish(model, pair.scans, matched.scans, poses[0])
+        believed = matched.to_working(guess) if guess is not None and request.believed else None
+        judge = Judge(finish, model.pipeline.verifier, model.pipeline.config, believed, up=pair.up)
+        fit, confidence, rivals, doubt = judge(found)
+        poses, chances = [fit.pose, *(pose for pose, _ in rivals)], [confidence, *(chance for _, chance in rivals)]
+        if any(doubt):
+            objection = reach_verdict(0.0, doubt, 0.0, 1.0, model.pipeline.config.verdict).reason
+    matrices = matched.to_caller(torch.stack([pose.double() for pose in poses])).numpy(force=True)
     return [
-        Proposal(request.source, request.target, from_caller(pose, source, target), weight_of(chance))
-        for pose, chance in zip(poses, found.chances.tolist(), strict=True)
-        if chance > _LEAST_CHANCE
+        Proposal(request.source, request.target, from_caller(pose, source, target), weight_of(chance), objection)
+        for rank, (pose, chance) in enumerate(zip(matrices, chances, strict=True))
+        if chance > _LEAST_CHANCE or (objection and not rank)
     ]

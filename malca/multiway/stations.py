@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from malca.geometry.scale import shared_voxel_size
 from malca.ops.voxels import voxel_pool
@@ -35,6 +36,7 @@ class Station:
     site_size: float  # the voxel size that most of the site's scans share
     encoded: EncodedScan  # for the search's first look
     free_space: FreeSpace | None
+    up: np.ndarray | None = None  # (3,), of unit length
 
     @property
     def center(self) -> np.ndarray:
@@ -84,12 +86,12 @@ def voxel_size_of(site_size: float, *scans: PreparedScan) -> float:
     return site_size * 2.0 ** math.trunc(octaves + math.copysign(0.25, octaves))
 
 
-def encode_scan(model: Model, scan: PreparedScan, site_size: float) -> Station:
+def encode_scan(model: Model, scan: PreparedScan, site_size: float, up: np.ndarray | None = None) -> Station:
     look = model.pipeline.config.pose_search.attempts[0]
     encoded = model.encoder.encode(scan, look.scale * voxel_size_of(site_size, scan), look.viewpoints)
     # Free space is the best witness against a wrong join, so the sensor's place is worth a search.
     place = None if scan.mesh else encoded.sensor_place
-    return Station(scan, site_size, encoded, None if place is None else FreeSpace(encoded.points, place))
+    return Station(scan, site_size, encoded, None if place is None else FreeSpace(encoded.points, place), up)
 
 
 def settle_viewpoints(stations: list[Station]) -> None:
@@ -106,7 +108,8 @@ def settle_viewpoints(stations: list[Station]) -> None:
 def pair_of(model: Model, source: Station, target: Station) -> ScanPair:
     """On copies, so that encodings at other scales are not kept."""
     scans = replace(source.scan), replace(target.scan)
-    return ScanPair(*scans, voxel_size_of(source.site_size, *scans), model.encoder)
+    up = None if source.up is None else (torch.tensor(source.up).float(), torch.tensor(target.up).float())
+    return ScanPair(*scans, voxel_size_of(source.site_size, *scans), model.encoder, up)
 
 
 def to_caller(pose: np.ndarray, source: Station, target: Station) -> np.ndarray:

@@ -126,12 +126,17 @@ def prepare_cloud(cloud: Any, name: str, budget: int, voxel_size: float | None, 
         _warn_of_lost_precision(cloud, name)
     elif viewpoint is not None:
         raise ValueError(f"{name} is already prepared; give its viewpoint to the first prepare()")
-    if voxel_size and not cloud.own_size / _FINEST < voxel_size < cloud.own_size * _COARSEST:
+    if voxel_size:  # A map may be worked on in tiles, as finely as its points allow.
+        check_voxel_size(cloud, name, voxel_size, max(_FINEST, (2 * len(cloud.points) / budget) ** 0.5))
+    return cloud
+
+
+def check_voxel_size(scan: PreparedScan, name: str, voxel_size: float, finest: float = _FINEST) -> None:
+    if not scan.own_size / finest < voxel_size < scan.own_size * _COARSEST:
         raise ValueError(
-            f"a voxel size of {voxel_size:g} is far from the {cloud.own_size:.2g} that suits {name}; "
+            f"a voxel size of {voxel_size:g} is far from the {scan.own_size:.2g} that suits {name}; "
             "it must be in the cloud's units, or left out"
         )
-    return cloud
 
 
 def as_whole(scan: PreparedScan, budget: int) -> PreparedScan:

@@ -9,8 +9,8 @@ from malca.config.multiway import MultiwayConfig
 from malca.multiway.joining import CONFLICT, Joiner
 from malca.multiway.layout import Layout
 from malca.multiway.proposals import Proposal, weight_of
-from malca.multiway.signatures import likeness
 from malca.multiway.stations import Model, encode_scan, from_caller, sample_scan, site_voxel_size
+from malca.multiway.votes import likeness
 from malca.simulation.sites import simulate_site
 
 FAR = pose(shift=(50, 0, 0))  # where no free space can contradict it

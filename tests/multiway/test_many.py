@@ -168,3 +168,12 @@ def test_bad_arguments_are_refused(registrar, nonrigid, site):
     for model in (nonrigid, MaLCARegistrar.from_config(replace(registrar.config, search=False))):
         with pytest.raises(ValueError, match="needs a rigid model"):
             model.register_many(clouds)
+
+
+def test_a_shape_that_slides_joins_nothing(registrar):
+    rng = np.random.default_rng(0)
+    # A bare corner, 8 m of it from each of three stations: any shift along it fits.
+    along, across = rng.uniform(-4, 4, (3, 9000)), rng.uniform(-1, 2, (3, 9000))
+    corners = np.stack([along, across.clip(0) - 1, (-across).clip(0) - 0.7], -1) + rng.normal(0, 0.002, (3, 9000, 3))
+    result = registrar.register_many(corners)
+    assert result.groups.tolist() == [0, 1, 2]

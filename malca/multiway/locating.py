@@ -1,0 +1,172 @@
+"""A scan in a large map: find the few places worth trying, and register the scan with the map about each."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from malca.config import Config
+from malca.geometry.transforms import invert, transform
+from malca.matching.hypotheses import distinct_poses
+from malca.multiway.described import Described, describe, guess_poses
+from malca.multiway.tiles import crop, tiles_for
+from malca.outcome import report_unlike_sizes
+from malca.result import Candidate, PointMatches, Registration
+from malca.rigid.pipeline import RigidPipeline
+from malca.rigid.search import Candidates, search_poses
+from malca.scans.frame import Frame, pose_to_caller
+from malca.scans.pair import ScanPair
+
+_SEEDS, _POSES_PER_TILE, _APART = 48, 2, 8.0
+_MARGIN = 4.0  # voxels about the placed scan
+_LEAST_POINTS = 100
+_BELIEVED, _ATTEMPTS = 0.1, 2
+
+
+def holds_a_map(pair: ScanPair, config: Config) -> bool:
+    """Whether one cloud is far larger, and dense enough at the other's resolution. One in another unit is not."""
+    larger, ratio = max(pair.scans, key=lambda scan: scan.own_size), pair.size_ratio
+    least, most = config.maps.size_ratios
+    dense = len(larger.points) > config.maps.least_density * config.points * ratio**2
+    return least < ratio < most and dense and not larger.mesh
+
+
+def register_in_map(pipeline: RigidPipeline, pair: ScanPair, *, initial: Tensor | None = None) -> Registration:
+    """Either cloud may be the map. Its tiles last as long as it does."""
+    config, whole = pipeline.config, None
+    if pair.size_ratio < config.maps.whole_ratio and (whole := pipeline.register(pair, initial=initial)).success:
+        return whole
+    locator = Locator(pipeline, pair)
+    if initial is not None and (part := locator.part_at(initial)):
+        near = _weigh([locator.in_map(pipeline.register(part.pair, initial=initial), part)], locator, config)
+        if near.success:
+            return near
+    found = locator.register_everywhere()
+    result = _weigh(found, locator, config) if found else None
+    if result is None or (whole and not result.success and whole.confidence >= result.confidence):
+        return whole or report_unlike_sizes(pair, initial, config.verdict)
+    return result
+
+
+class Part(NamedTuple):
+    """The scan, with the map about one place in place of the whole."""
+
+    pair: ScanPair
+    rows: np.ndarray  # of the map's points
+    pose: Tensor  # from the source to the target
+
+
+class Locator:
+    def __init__(self, pipeline: RigidPipeline, pair: ScanPair) -> None:
+        self._pair, self._pipeline, self._config = pair, pipeline, pipeline.config.maps
+        self._map_is_source = pair.source.own_size > pair.target.own_size
+        self._scan, self._map = pair.scans[::-1] if self._map_is_source else pair.scans
+        self._size = self._scan.pinned_size or self._map.pinned_size or self._scan.own_size
+        self._tiles = tiles_for(self._map, pair.encoder, pipeline.config.pose_search.attempts[0].scale * self._size)
+        self._encoded = pair.encoder.encode(self._scan, self._tiles.voxel, "none")  # as the map is
+
+    def register_everywhere(self) -> list[Registration]:
+        """At each place that a first look believes in; if there is none, at the likeliest after a longer search."""
+        pipeline, parts = self._pipeline, list(filter(None, map(self.part_at, self.places())))
+
+        def search(part: Part, attempts: int) -> Candidates:
+            config = pipeline.config.pose_search
+            # The place is only this search's own guess, so it wins no tie.
+            config = replace(config, attempts=config.attempts[:attempts], initial_prior=0.0)
+            return search_poses(part.pair, pipeline.verifier, part.pose, config)
+
+        looks = [(part, search(part, 1)) for part in parts]
+        believed = [look for look in looks if look[1].chances.sum() > _BELIEVED]
+        believed = believed or sorted(looks, key=lambda look: -float(look[1].log_odds[0]))[:1]
+        enough = pipeline.config.pose_search.attempts[0].enough
+        return [
+            self.in_map(
+                pipeline.conclude(part.pair, found if found.chances[0] >= enough else search(part, _ATTEMPTS), None),
+                part,
+            )
+            for part, found in believed
+        ]
+
+    def places(self) -> list[Tensor]:
+        """Poses from the source to the target, which have about as many matches as the best one."""
+        network, config, frame = self._pair.encoder.network, self._config, self._encoded.frame
+        own, poses, supports = describe(network, self._encoded), [], []
+        index = self._tiles.index(self._map, self._pair.encoder)
+        for ends, vectors in index.most_alike(own.ends.cpu(), self._encoded.encoding.features.cpu(), config.tiles):
+            center = torch.nn.functional.pad(ends[:, :3].mean(0), (0, 3))  # float32 is exact only near the origin
+            tile = Described((ends - center).to(network.device), vectors.to(network.device))
+            found, support = guess_poses(network, own, tile, False, _SEEDS, _POSES_PER_TILE)
+            found[:, :3, 3] += center[:3].to(found)
+            poses.append(found)
+            supports.append(support)
+        if not poses:
+            return []
+        every, support = torch.cat(poses), torch.cat(supports)
+        rows = distinct_poses(every.double(), support, own.ends[:, :3].double(), config.places, _APART)
+        rows = rows[support[rows] >= config.least_support * support.max()]
+        places = pose_to_caller(every[rows], frame, Frame(self._map.center.to(frame.center), frame.voxel_size)).cpu()
+        return list(invert(places) if self._map_is_source else places)
+
+    def part_at(self, pose: Tensor) -> Part | None:
+        """None if the map has nothing where ``pose`` puts the scan."""
+        points = self._encoded.frame.to_caller(self._encoded.level.points).cpu()
+        placed = transform(invert(pose) if self._map_is_source else pose, points)
+        rows = self._tiles.rows_near(((placed - self._map.center) / self._tiles.voxel).numpy(), _MARGIN)
+        if len(rows) < _LEAST_POINTS:
+            return None
+        part = replace(crop(self._map, rows), own_size=self._scan.own_size)
+        source, target = (part, self._scan) if self._map_is_source else (self._scan, part)
+        return Part(replace(self._pair, source=source, target=target, voxel_size=self._size), rows, pose)
+
+    def in_map(self, result: Registration, part: Part) -> Registration:
+        """With the rows of the whole map."""
+
+        def renumbered(matches: PointMatches) -> PointMatches:
+            if self._map_is_source:
+                return replace(matches, source_rows=self._map.caller_rows(part.rows[matches.source_rows]))
+            return replace(matches, target_rows=self._map.caller_rows(part.rows[matches.target_rows]))
+
+        dropped = self._pair.source.dropped, self._pair.target.dropped
+        matches, initial_matches = renumbered(result.matches), renumbered(result.initial_matches)
+        return replace(result, dropped=dropped, matches=matches, initial_matches=initial_matches)
+
+    def distance(self, one: np.ndarray, other: np.ndarray) -> float:
+        """How far apart two poses from the source to the target put the scan, in voxels."""
+        gap = np.linalg.inv(one) - np.linalg.inv(other) if self._map_is_source else one - other
+        points = self._encoded.frame.to_caller(self._encoded.level.points).numpy(force=True)
+        return float(np.sqrt(np.square(points @ gap[:3, :3].T + gap[:3, 3]).sum(1).mean())) / self._tiles.voxel
+
+
+def _weigh(results: list[Registration], locator: Locator, config: Config) -> Registration:
+    """The places compete with each other. Among so many, one on which only a part of the scan lies is no evidence."""
+    limit, distinct = config.maps.least_overlap, list[tuple[Registration, float]]()
+    trusted = [(each, each.confidence * min(1.0, each.overlap / limit) ** 4) for each in results]
+    for result, chance in sorted(trusted, key=lambda entry: -entry[1]):
+        if all(
+            locator.distance(result.transform, other.transform) > config.pose_search.same_pose for other, _ in distinct
+        ):
+            distinct.append((result, chance))
+    best = distinct[0][0]
+    # Beyond a point, the verifier prefers one good fit to another by chance.
+    odds = [chance / (1 - chance) for chance in (min(chance, 0.99) for _, chance in distinct)]
+    chances = [own / (1 + sum(odds)) for own in odds]
+    confidence = min(best.confidence, chances[0] / 0.99)
+    rivals = [
+        Candidate(result.transform, chance) for (result, _), chance in zip(distinct[1:], chances[1:], strict=True)
+    ]
+    candidates = sorted([*rivals, *best.candidates[1:]], key=lambda each: -each.confidence)
+    success, reason = best.success and confidence >= config.verdict.success_confidence, best.reason
+    if (copies := sum(chance >= config.verdict.success_confidence for _, chance in distinct)) > 1:
+        reason = f"the map has several copies of the scan: {copies} places fit about as well; give an initial pose"
+    elif not success and (best.success or best.overlap < limit):
+        reason = "no place in the larger cloud fits the whole of the smaller: it may lie outside, or have other units"
+    return replace(
+        best,
+        success=success,
+        confidence=confidence,
+        reason=reason,
+        rival_confidence=min(1 - confidence, best.rival_confidence + sum(chances[1:])),
+        candidates=(Candidate(best.transform, confidence), *candidates),
+    )

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from helpers import misplacement, move, pose
+
+from malca.multiway import tiles
+from malca.simulation.sites import simulate_map
+
+FRAME = pose((0.2, -0.1, 1), (5e5, 4e6, 100))
+
+
+@pytest.fixture(scope="module")
+def floor():
+    """A map of about 40 times a scan's area, in map coordinates and with a bad row; and scans with their true poses."""
+    points, scans = simulate_map(0, 13, 2)
+    return np.vstack([[np.nan] * 3, move(FRAME, points)]), [(scan.points, FRAME @ scan.pose) for scan in scans]
+
+
+@pytest.fixture(scope="module")
+def prepared(registrar, floor):
+    return registrar.prepare(floor[0])
+
+
+def test_scans_are_found_in_a_map_that_is_encoded_once(registrar, floor, prepared, monkeypatch):
+    for scan, truth in floor[1]:
+        result = registrar.register(scan, prepared)
+        assert result.success
+        assert misplacement(result.transform, truth, scan) < 0.005
+        assert result.dropped == (0, 1)
+        np.testing.assert_array_equal(floor[0][result.matches.target_rows], result.matches.target_points)
+        monkeypatch.setattr(tiles, "_encode_block", None)
+
+
+def test_the_map_may_be_the_source(registrar, floor, prepared):
+    scan, truth = floor[1][0]
+    result = registrar.register(prepared, scan)
+    assert result.success
+    assert misplacement(result.inverse, truth, scan) < 0.005
+
+
+def test_a_good_initial_pose_needs_no_tiles(registrar, floor, monkeypatch):
+    monkeypatch.setattr(tiles, "_encode_block", None)
+    scan, truth = floor[1][0]
+    result = registrar.register(scan, floor[0], initial=truth @ pose((0, 0, 0.05), (0.3, 0, 0)))
+    assert result.success
+    assert misplacement(result.transform, truth, scan) < 0.005
+
+
+def test_a_scan_from_elsewhere_is_refused(registrar, prepared, site):
+    assert not registrar.register(site[5].points, prepared).success
+
+
+def test_copies_in_a_map_are_all_candidates(registrar):
+    points, (scan,) = simulate_map(1, 7, 1)
+    shifts = [pose(shift=(200 * k, 0, 0)) for k in range(4)]
+    result = registrar.register(scan.points, np.vstack([move(shift, points) for shift in shifts]))
+    assert not result.success
+    assert "several copies" in result.reason
+    for shift in shifts:
+        assert min(misplacement(each.transform, shift @ scan.pose, scan.points) for each in result.candidates) < 0.01

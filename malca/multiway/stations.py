@@ -64,9 +64,9 @@ class Station:
 
 
 def sample_scan(model: Model, cloud: Any, name: str) -> PreparedScan:
-    """Cleaned, and averaged on a grid if it is large. It shares nothing that the work will change with ``cloud``."""
+    """Cleaned, and averaged on a grid if it is large. It shares no points with ``cloud``, whose buffer may be reused."""
     scan = prepare_cloud(cloud, name, model.pipeline.config.points, None)
-    points, grid = scan.points, scan.own_size / 6
+    points, grid = scan.points if len(scan.points) > _MOST_POINTS else scan.points.clone(), scan.own_size / 6
     while len(points) > _MOST_POINTS:
         points, grid = voxel_pool(points, grid, scan.center)[0] + scan.center, 1.5 * grid
     none = np.empty(0, int)

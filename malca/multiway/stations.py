@@ -64,7 +64,7 @@ class Station:
 
 
 def sample_scan(model: Model, cloud: Any, name: str) -> PreparedScan:
-    """Cleaned, and averaged on a grid if it is large. It shares no points with ``cloud``, whose buffer may be reused."""
+    """Cleaned, and averaged on a grid if it is large. It shares no memory with ``cloud``, which may be reused."""
     scan = prepare_cloud(cloud, name, model.pipeline.config.points, None)
     points, grid = scan.points if len(scan.points) > _MOST_POINTS else scan.points.clone(), scan.own_size / 6
     while len(points) > _MOST_POINTS:

@@ -47,15 +47,15 @@ def reach_verdict(confidence: float, doubt: Doubt, overlap: float, size_ratio: f
 
 
 def _cause(doubt: Doubt, size_ratio: float, config: VerdictConfig) -> str:
-    if doubt.mirrored:
-        return "one cloud is mirrored, as by an export with a left-handed frame: negate one axis of it"
-    if doubt.scale:
-        return f"the clouds differ in scale: multiply the source by {doubt.scale:.4g}, or ask for a scale to be fitted"
     if size_ratio > config.suspect_size_ratio:
         return (
             f"the sizes suggest different units: one cloud is about {size_ratio:,.0f} times as large as the other; "
             "convert one or ask for a scale to be fitted, or, if the units do agree, crop the larger"
         )
+    if doubt.mirrored:
+        return "one cloud is mirrored, as by an export with a left-handed frame: negate one axis of it"
+    if doubt.scale:
+        return f"the clouds differ in scale: multiply the source by {doubt.scale:.4g}, or ask for a scale to be fitted"
     if doubt.slides:
         motion = "a turn about" if doubt.slides.turns else "a shift along"
         return (

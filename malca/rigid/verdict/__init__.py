@@ -87,7 +87,7 @@ class Judge:
                 continue
             standing = leader.standing(rival)
             if standing > 0 and not self.binding and changes < leader.config.rivals:
-                beaten.append(leader.fit.pose)
+                waiting.append(leader.fit.pose)
                 leader = leader.succeeded_by(replace(self.finish, matches=None).settle(rival))
                 waiting, tied, changes = [*tied, *waiting, *leader.rivals(known[:0])], [], changes + 1
             elif standing > 0:

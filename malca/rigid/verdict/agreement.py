@@ -32,7 +32,9 @@ class Agreement:
         self.pose, self.probes = pose, probes
         self.contacts = contacts = Contacts(scans, probes, pose, _REACH)
         self._ratios = contacts.heights.abs() / contacts.spreads
-        self._parallel = contacts.over & (contacts.cosines > _LEAST_COSINE)
+        # A scanner's ring that is not known to lie in a surface has no normal to conflict along.
+        self._counts = contacts.over & (contacts.of_lines | ~(contacts.source.is_line | contacts.target.is_line))
+        self._parallel = self._counts & (contacts.cosines > _LEAST_COSINE)
 
     @cached_property
     def noise_factor(self) -> float:
@@ -59,7 +61,7 @@ class Agreement:
 
     def tally(self, noise_factor: float | None = None) -> Tally:
         factor = noise_factor or self.noise_factor
-        return Tally(int(self.agreeing(factor).sum()), int((self.contacts.over & ~self.close(factor)).sum()))
+        return Tally(int(self.agreeing(factor).sum()), int((self._counts & ~self.close(factor)).sum()))
 
     def seen_through(self, noise_factor: float) -> int:
         """How many probes that neither agree nor conflict lie where the other scan's sensor saw nothing."""

@@ -14,7 +14,7 @@ from malca.ops.neighbors import NeighborIndex
 from malca.ops.sums import sum_by_label
 from malca.ops.voxels import voxel_pool
 
-_MOST_PATCHES = 7000
+_MOST_PATCHES, _MOST_NEW_TRIANGLES = 7000, 300_000
 _NEIGHBORS, _LONGEST_STEP, _LONGEST_EDGE, _WELD = 10, 1.9, 1.2, 1e-3  # lengths in patches
 _JUMP = 2.0  # times its length: what a path through the air costs, where there is no other
 
@@ -92,15 +92,15 @@ def mesh_patches(mesh: Mesh, size: float) -> tuple[Patches, Tensor, Tensor]:
 
 def _bisected(triangles: Tensor, longest: float) -> Tensor:
     """``(T, 3, 3)``, each halved across its longest side until that is short enough."""
-    done = []
-    while len(triangles):
+    done, most = [], len(triangles) + _MOST_NEW_TRIANGLES
+    while 0 < len(triangles) < most:  # a spike to a stray vertex would never end
         lengths, sides = (triangles.roll(-1, 1) - triangles).norm(dim=2).max(1)
         done.append(triangles[lengths <= longest])
         triangles, sides = triangles[lengths > longest], sides[lengths > longest]
         order = (sides[:, None] + torch.arange(3, device=sides.device)) % 3
         a, b, c = triangles.take_along_dim(order[..., None], 1).unbind(1)
         triangles = torch.cat([torch.stack([a, (a + b) / 2, c], 1), torch.stack([(a + b) / 2, b, c], 1)])
-    return torch.cat(done)
+    return torch.cat([*done, triangles])
 
 
 def _near_pairs(tree: NeighborIndex, radius: float) -> Tensor:

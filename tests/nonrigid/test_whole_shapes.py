@@ -6,6 +6,7 @@ from helpers import mean_gap, move, pose, sheet
 
 from malca import PointCloud, fit_warp
 from malca.geometry.mesh import Mesh
+from malca.nonrigid.geodesic import GeodesicMatcher
 from malca.nonrigid.patches import mesh_patches
 from malca.simulation import simulate_specimens
 
@@ -93,3 +94,12 @@ def test_parts_of_a_mesh_that_touch_move_apart():
     rows = np.repeat(np.arange(0, len(closed.points), 7)[:, None], 2, 1)
     field = fit_warp(closed, opened, rows, filter=False)
     assert mean_gap(field(closed.points), opened.points) < 0.02
+
+
+def test_a_whole_shape_starts_from_an_earlier_warp(nonrigid, people, people_result, monkeypatch):
+    monkeypatch.setattr(GeodesicMatcher, "plans", None)
+    source, target = meshes(people)
+    later = PointCloud(target.points + 0.02, faces=target.faces)
+    result = nonrigid.register(source, later, initial=people_result.warp_field)
+    assert result.success
+    assert mean_gap(result.warp(source.points), later.points) < 0.06

@@ -49,8 +49,9 @@ class WeakestMotion:
             motion = principal_motions(self._places, self._jacobian * weights[:, None])[1][:, 0]
         return motion
 
-    def is_held(self, least: int) -> bool:
-        if self.holding_points(self.fit.samples) >= 2 * least:
+    def is_held(self, least: int, wide: bool) -> bool:
+        """A ``wide`` overlap has more points that notice a move by chance."""
+        if self.holding_points(self.fit.samples) >= (2 * least if wide else least // 2):
             return True
         return self.facing is not None and self.holding_points(self.facing) >= least
 

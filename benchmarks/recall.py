@@ -18,7 +18,7 @@ from peers import gicp
 from scipy.spatial.transform import Rotation
 from tqdm import tqdm
 
-from malca import MaLCARegistrar, Registration, read_points
+from malca import MaLCARegistrar, read_points
 from malca.datasets.logs import read_log, scan_path
 from malca.datasets.threedmatch import BENCHMARKS, BenchmarkPair, read_benchmark
 from malca.evaluation.metrics import RECALL_DISTANCE, benchmark_error, rotation_error, translation_error
@@ -52,12 +52,8 @@ def scan_pairs(data: Path, name: str, spread: float = 0.0) -> Iterator[tuple[np.
         yield load(scan_path(folder, i), own), load(scan_path(folder, j), other), other @ truth @ np.linalg.inv(own)
 
 
-def flag_figures(right: list[bool], results: list[Registration]) -> dict[str, Any]:
-    hit, success, confidence = (
-        np.array(right),
-        np.array([r.success for r in results]),
-        np.array([r.confidence for r in results]),
-    )
+def flag_figures(right: list[bool], results: list[tuple[bool, float]]) -> dict[str, Any]:
+    hit, (success, confidence) = np.array(right), map(np.array, zip(*results, strict=True))
     bins = np.digitize(confidence, [0.1, 0.5, 0.7, 0.9, 0.99])
     return {
         "success is right": 100 * hit[success].mean(),
@@ -74,8 +70,9 @@ def indoor(registrar: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]:
         scores = []
         for pair in tqdm(indoor_pairs(data, benchmark, every), desc=benchmark, disable=None):
             clouds, start = (load(pair.source), load(pair.target)), time.perf_counter()
-            results.append(registrar.register(*clouds))
-            scores.append(score_pair(pair, results[-1], time.perf_counter() - start))
+            result = registrar.register(*clouds)
+            scores.append(score_pair(pair, result, time.perf_counter() - start))
+            results.append((result.success, result.confidence))
         figures[benchmark] = summarize(scores)
         right += [score.registered for score in scores]
     return figures | {"flag": flag_figures(right, results)}
@@ -88,8 +85,9 @@ def frames(registrar: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]:
         scenes: dict[str, list[bool]] = {}
         for pair in tqdm(indoor_pairs(data, benchmark, every), desc=benchmark, disable=None):
             own, other = random_frame(rng, 3), random_frame(rng, 3)
-            results.append(registrar.register(load(pair.source, own), load(pair.target, other)))
-            estimate = np.linalg.solve(other, results[-1].transform @ own)
+            result = registrar.register(load(pair.source, own), load(pair.target, other))
+            results.append((result.success, result.confidence))
+            estimate = np.linalg.solve(other, result.transform @ own)
             right.append(benchmark_error(estimate, pair.transform, pair.information) <= RECALL_DISTANCE)
             scenes.setdefault(pair.scene, []).append(right[-1])
         figures[f"{benchmark} RR, mean of scenes"] = 100 * np.mean([np.mean(hits) for hits in scenes.values()])

@@ -73,7 +73,7 @@ def report(pair: ScanPair, outcome: Outcome, config: VerdictConfig) -> Registrat
     )
 
 
-def report_unlike_sizes(pair: ScanPair, initial: Tensor | None, config: VerdictConfig) -> Registration:
+def report_unlike_sizes(pair: ScanPair, initial: Tensor | WarpField | None, config: VerdictConfig) -> Registration:
     """For clouds so unlike in size that the smaller would fill only a few voxels."""
     nothing, samples = PointMatches(np.empty((0, 3)), np.empty((0, 3)), np.empty(0)), _samples(pair)
     matrix = initial.numpy() if isinstance(initial, Tensor) else np.eye(4)

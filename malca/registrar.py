@@ -164,35 +164,18 @@ class MaLCARegistrar(nn.Module):
             scale: whether to fit one uniform scale too. ``voxel_size`` is then in the target's unit.
             up: the vertical, as one vector for both clouds or one for each. Only poses that keep it are weighed.
         """
-        backend_named(backend)
-        if self.config.rigid and isinstance(initial, WarpField):
-            raise ValueError(f"a warp field as initial needs {_NEEDS['backend']}")
-        given: dict[str, Any] = {
-            "initial": initial
-            if initial is None or isinstance(initial, WarpField)
-            else as_pose(initial, "initial", scale),
-            "landmarks": None if landmarks is None else as_landmarks(landmarks),
-            "backend": None if backend == DEFAULT_BACKEND else backend,
-        }
-        pipeline, options = self.pipeline(), {name: value for name, value in given.items() if value is not None}
-        for name in options.keys() - signature(pipeline.register).parameters:
-            raise ValueError(f"{name} needs {_NEEDS[name]}")
-        if up is not None and not isinstance(pipeline, RigidPipeline):
-            raise ValueError(f"up needs {_NEEDS['up']}")
+        pipeline = self.pipeline()
+        options = _options_for(pipeline, initial, landmarks, backend, scale, up)
         pair = self.pair(source, target, voxel_size, (source_viewpoint, target_viewpoint), up, scale)
-        pinned = voxel_size or pair.source.pinned_size or pair.target.pinned_size
-        if isinstance(pipeline, RigidPipeline) and not scale and holds_a_map(pair, self.config):
-            with torch.autocast(self.network.device.type, enabled=False):
-                return register_in_map(pipeline, pair, **options)
-        if pinned and not scale:
-            check_voxel_size(max(pair.scans, key=lambda scan: scan.own_size), "the larger cloud", pinned)
-        if pair.size_ratio > self.config.verdict.hopeless_size_ratio and not (pinned or scale):
-            return report_unlike_sizes(
-                pair, None if isinstance(initial, WarpField) else options.get("initial"), self.config.verdict
-            )
         with torch.autocast(self.network.device.type, enabled=False):
             if scale:
                 return register_scaled(pipeline.register, pair, options, self.config)
+            if isinstance(pipeline, RigidPipeline) and holds_a_map(pair, self.config):
+                return register_in_map(pipeline, pair, **options)
+            if pinned := voxel_size or pair.source.pinned_size or pair.target.pinned_size:
+                check_voxel_size(max(pair.scans, key=lambda scan: scan.own_size), "the larger cloud", pinned)
+            elif pair.size_ratio > self.config.verdict.hopeless_size_ratio:
+                return report_unlike_sizes(pair, options.get("initial"), self.config.verdict)
             return pipeline.register(pair, **options)
 
     @fork_safe
@@ -296,6 +279,26 @@ class MaLCARegistrar(nn.Module):
         if config.rigid or not config.search or scan is cloud:
             return scan
         return as_whole(scan, round(config.points * config.warp.whole_budget))
+
+
+def _options_for(
+    pipeline: Pipeline, initial: Any, landmarks: Any, backend: str, scale: bool, up: Any
+) -> dict[str, Any]:
+    """The options that were given, checked. One that the pipeline cannot use is refused, and never dropped."""
+    options: dict[str, Any] = {}
+    if isinstance(initial, WarpField) and pipeline.config.rigid:
+        raise ValueError(f"a warp field as initial needs {_NEEDS['backend']}")
+    if initial is not None:
+        options["initial"] = initial if isinstance(initial, WarpField) else as_pose(initial, "initial", scale)
+    if landmarks is not None:
+        options["landmarks"] = as_landmarks(landmarks)
+    if backend_named(backend) is not backend_named(DEFAULT_BACKEND):
+        options["backend"] = backend
+    for name in options.keys() - signature(pipeline.register).parameters:
+        raise ValueError(f"{name} needs {_NEEDS[name]}")
+    if up is not None and not isinstance(pipeline, RigidPipeline):
+        raise ValueError(f"up needs {_NEEDS['up']}")
+    return options
 
 
 @cache

@@ -15,7 +15,7 @@ class FinishConfig:
     largest_sample: int = 40_000
     block_size: float = 6.0  # voxels; neighbours within a block may share an error, or have moved together
     moved_block: float = 5.0  # a block's mean residual over the median block's, at which it counts half
-    enough_design_effect: float = 4.0  # the pose's variance over the sample's own, above which no points are added
+    enough_design_effect: float = 3.0  # the pose's variance over the sample's own, above which no points are added
     bent_tukey: float = 20.0  # for scans whose errors are smooth and everywhere, so that none is an outlier
     match_weight: float = 30.0  # all feature matches together count as this many points with a noise of one voxel
 

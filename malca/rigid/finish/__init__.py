@@ -17,7 +17,7 @@ from malca.rigid.finish.sampling import sample_overlap
 _LEAST_EQUATIONS = 12
 _SETTLED = 6.0  # a step's size in the pose's own variances; about what another sample would change
 _SOME_GAIN, _CLEAR_GAIN = 1.4, 3.0  # the noise on all over that on the stable part; a part of a bent scan gains some
-_SUSPECT_CHANGE = 3.0  # the design effect from which a part of the scene may have moved
+_SUSPECT_CHANGE = 2.5  # the design effect from which a part of the scene may have moved
 
 
 class Fit(NamedTuple):
@@ -65,7 +65,7 @@ class Finish:
                 return fit
             lenient = replace(finish, config=replace(config, tukey=config.bent_tukey, moved_block=math.inf))
             return lenient.converge(fit.samples, fit.pose, 2, self.find_cameras())
-        growth = 4 * config.enough_design_effect / max(effect - 1.5, 0.1)
+        growth = 5 * config.enough_design_effect / max(effect - 1.5, 0.1)
         count = min(config.largest_sample, int(config.first_sample * growth))
         return finish.converge(sample_overlap(self.scans, fit.pose, count, config.reach), fit.pose, 4)
 

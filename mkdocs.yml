@@ -20,7 +20,8 @@ nav:
   - Figures:
       - Evaluation: evaluation.md
       - Performance: performance.md
-      - Model cards: models.md
+      - The rigid model: models.md
+      - The non-rigid model: model-nonrigid.md
       - Limits: limits.md
   - Method:
       - How it works: method.md

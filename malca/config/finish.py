@@ -12,7 +12,7 @@ class FinishConfig:
     weak_slope: float = 0.2  # the surface's root mean square slope, below which it holds a motion weakly
     steps: int = 15  # at most
     first_sample: int = 600  # points of each cloud
-    largest_sample: int = 40_000
+    largest_sample: int = 50_000  # of both together
     block_size: float = 6.0  # voxels; neighbours within a block may share an error, or have moved together
     moved_block: float = 5.0  # a block's mean residual over the median block's, at which it counts half
     enough_design_effect: float = 3.0  # the pose's variance over the sample's own, above which no points are added

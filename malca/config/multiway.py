@@ -9,8 +9,8 @@ class MultiwayConfig:
 
     partners: int = 4  # of each scan, the most alike; each is searched unless the poses already make the two overlap
     further_pairs: int = 3  # searched in each round for a group that is still apart
-    thorough_pairs: int = 3  # searched at more scales, when the first looks have not joined it
-    rounds: int = 3  # of first looks that such a group gets
+    thorough_pairs: int = 3  # searched at more scales, when the first attempts have not joined it
+    rounds: int = 3  # of first attempts that such a group gets
     sure_confidence: float = 0.997  # at which groups join without a second opinion
     join_confidence: float = 0.9  # at which they join when the search is over
     doubling_conflict: float = (

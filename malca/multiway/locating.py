@@ -68,7 +68,7 @@ class Locator:
         self._encoded = pair.encoder.encode(self._scan, self._tiles.voxel, "none")  # as the map is
 
     def register_everywhere(self) -> list[Registration]:
-        """At each place that a first look believes in; if there is none, at the likeliest after a longer search."""
+        """At each place that a first attempt believes in; if there is none, at the likeliest after a longer search."""
         pipeline, parts = self._pipeline, list(filter(None, map(self.part_at, self.places())))
 
         def search(part: Part, attempts: int) -> Candidates:
@@ -77,9 +77,9 @@ class Locator:
             config = replace(config, attempts=config.attempts[:attempts], initial_prior=0.0)
             return search_poses(part.pair, pipeline.verifier, part.pose, config)
 
-        looks = [(part, search(part, 1)) for part in parts]
-        believed = [look for look in looks if look[1].chances.sum() > _BELIEVED]
-        believed = believed or sorted(looks, key=lambda look: -float(look[1].log_odds[0]))[:1]
+        tried = [(part, search(part, 1)) for part in parts]
+        believed = [entry for entry in tried if entry[1].chances.sum() > _BELIEVED]
+        believed = believed or sorted(tried, key=lambda entry: -float(entry[1].log_odds[0]))[:1]
         enough = pipeline.config.pose_search.attempts[0].enough
         return [
             self.in_map(

@@ -56,8 +56,8 @@ def measure_links(
 def _finish_from(
     model: Model, pair: tuple[PreparedScan, PreparedScan], voxel_size: float, pose: np.ndarray
 ) -> tuple[Finish, Tensor]:
-    look = model.pipeline.config.pose_search.attempts[0]
-    own, other = (model.encoder.encode(scan, look.scale * voxel_size, look.viewpoints) for scan in pair)
+    attempt = model.pipeline.config.pose_search.attempts[0]
+    own, other = (model.encoder.encode(scan, attempt.scale * voxel_size, attempt.viewpoints) for scan in pair)
     start = torch.tensor(pose)
     start[:3, 3] /= own.frame.voxel_size
     return anchored_finish(model, pair, (own, other), start), start

@@ -57,7 +57,7 @@ def search_pair(model: Model, source: Station, target: Station, request: Request
         attempts=(
             replace(first, enough=2.0),
             *later,
-        ),  # a thorough search is asked for when the first look is not enough
+        ),  # a thorough search is asked for when the first attempt is not enough
         initial_prior=config.initial_prior if request.believed else 0.0,
     )
     guess = None if request.guess is None else torch.from_numpy(to_caller(request.guess, source, target))

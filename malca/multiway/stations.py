@@ -34,7 +34,7 @@ class Station:
 
     scan: PreparedScan
     site_size: float  # the voxel size that most of the site's scans share
-    encoded: EncodedScan  # for the search's first look
+    encoded: EncodedScan  # for the search's first attempt
     free_space: FreeSpace | None
     up: np.ndarray | None = None  # (3,), of unit length
 
@@ -87,8 +87,8 @@ def voxel_size_of(site_size: float, *scans: PreparedScan) -> float:
 
 
 def encode_scan(model: Model, scan: PreparedScan, site_size: float, up: np.ndarray | None = None) -> Station:
-    look = model.pipeline.config.pose_search.attempts[0]
-    encoded = model.encoder.encode(scan, look.scale * voxel_size_of(site_size, scan), look.viewpoints)
+    attempt = model.pipeline.config.pose_search.attempts[0]
+    encoded = model.encoder.encode(scan, attempt.scale * voxel_size_of(site_size, scan), attempt.viewpoints)
     # Free space is the best witness against a wrong join, so the sensor's place is worth a search.
     place = None if scan.mesh else encoded.sensor_place
     return Station(scan, site_size, encoded, None if place is None else FreeSpace(encoded.points, place), up)

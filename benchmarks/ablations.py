@@ -5,6 +5,7 @@
 FOLDER has the 3DMatch or the 4DMatch layout. The five rows that need training start from the shipped backbone with
 new MCA layers, and get the same steps on the same simulated pairs. Matches are scored straight after rematching,
 with nothing that follows it. Each figure is a mean over pairs with its standard error.
+With --steps 0 nothing is trained: the rows are those that the shipped weights allow.
 """
 
 import argparse
@@ -36,6 +37,8 @@ ROWS: list[tuple[dict[str, Any], dict[str, dict[str, Any]]]] = [
 
 def trained(shipped: MaLCARegistrar, config: Config, steps: int) -> MaLCARegistrar:
     registrar = starting_point(config, shipped)
+    if not steps:
+        return registrar
     registrar.network.layers = starting_point(config).network.layers
     recipe = Recipe.of(config, steps, fine_tuning=True, mca_dropout=0.0, seed=7)
     with TemporaryDirectory() as folder:
@@ -71,6 +74,8 @@ if __name__ == "__main__":
     suite, benchmarks = find_suite(options.folder)
     shipped = MaLCARegistrar.from_pretrained(suite.model)
     for context, rows in ROWS:
+        if not options.steps and context.keys() - {"layers"}:
+            continue
         config = replace(shipped.config, context=replace(shipped.config.context, **context))
         registrar = trained(shipped, config, options.steps)
         for benchmark, pairs in benchmarks.items():

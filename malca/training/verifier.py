@@ -44,7 +44,7 @@ def fit_to_even_odds(verifier: Scorer, evidence: list[dict[str, Tensor]], labels
     """Most simulated pairs have a right candidate. Of a caller's pair, no more than even odds are assumed."""
     fit_scorer(verifier, evidence, labels, choice_loss, seed, _STEPS)
     with torch.no_grad():
-        verifier.linear.bias -= (labels > 0).any(1).float().mean().clamp(0.5, 0.9).logit()
+        verifier.linear.bias.sub_((labels > 0).any(1).float().mean().clamp(0.5, 0.9).logit())
 
 
 def choice_loss(logits: Tensor, labels: Tensor) -> Tensor:

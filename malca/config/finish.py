@@ -38,4 +38,5 @@ class VerdictConfig:
     conflict_margin: float = 0.025
     most_conflicts: float = 0.6  # over the agreeing probes, in a success
     least_holding: int = 8  # points that must notice a move along the weakest motion
+    sliding_slope: float = 0.075  # root mean square, against that motion, below which a small overlap may slide
     least_scale_error: float = 0.005  # relative; a smaller one is accepted

@@ -66,7 +66,9 @@ class Finish:
             lenient = replace(finish, config=replace(config, tukey=config.bent_tukey, moved_block=math.inf))
             return lenient.converge(fit.samples, fit.pose, 2, self.find_cameras())
         growth = 5 * config.enough_design_effect / max(effect - 1.5, 0.1)
-        count = min(config.largest_sample // sum(len(rows) > 0 for rows in fit.samples), int(config.first_sample * growth))
+        count = min(
+            config.largest_sample // sum(len(rows) > 0 for rows in fit.samples), int(config.first_sample * growth)
+        )
         return finish.converge(sample_overlap(self.scans, fit.pose, count, config.reach), fit.pose, 4)
 
     def converge(self, samples: Samples, pose: Tensor, steps: int, cameras: tuple[Tensor, Tensor] | None = None) -> Fit:

@@ -117,11 +117,7 @@ class Judge:
     def _find_fault(self, leader: Leader, candidates: Candidates, confidence: float) -> Doubt | None:
         config, found = self.config.verdict, candidates.matched.best_matches(_MATCHES)
         matches = MatchSet(found.source.cpu(), found.target.cpu(), found.weights.cpu(), found.signed)
-        slides = (
-            leader.is_weak
-            and leader.fit.adjustment
-            and not leader.weakest.is_held(config.least_holding, leader.overlaps_widely)
-        )
+        slides = leader.slides()
         if not (slides and leader.overlaps_widely and _is_exact(leader)):
             doubtful = confidence < _SURE or (candidates.matched.scales > 1 and not leader.overlaps_widely)
             if distortion := find_distortion(leader, matches, doubtful):

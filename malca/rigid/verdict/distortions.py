@@ -43,12 +43,13 @@ def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], 
         fits, points = leader.relative_fits(images), leader.finish.scans[0].coarse.points
         rows = distinct_poses(images.float(), fits, points, 2, leader.config.same_fit)
         poses += [images[row] for row in rows if fits[row] >= 0.9 and (row or not poses)]
+    needed = _GAIN if conflicts > _SUSPECT_CONFLICTS else _GAIN**3  # a small overlap's corner also fits mirrored
     for pose in poses:
         rival = leader.test(leader.settle(pose, 3))
         own, other = compare(leader.agreement, rival)
         gain, cleaner = _score(other) / _score(own), leader.by_conflicts(own, other) > 0
         if rival.share > leader.config.least_overlap_for_rivals and (
-            gain > _GAIN if favoured else cleaner and gain > 1
+            (favoured and gain > needed) or (cleaner and gain > 1)
         ):
             return gain
     return 0.0

@@ -68,6 +68,12 @@ class Leader:
         moved = transform(pose, own.points), rotate(pose, own.normals)
         return symmetric_motions(moved, (other.points, other.normals), _SYMMETRIES).double() @ self.fit.pose
 
+    def slides(self) -> bool:
+        """A small overlap has few holding points at best, so there the features are believed unless it is very weak."""
+        wide = self.overlaps_widely
+        weak = self.is_weak if wide else self.weakest.slope < self.config.sliding_slope
+        return weak and self.fit.adjustment is not None and not self.weakest.is_held(self.config.least_holding, wide)
+
     def test(self, pose: Tensor) -> Agreement:
         return Agreement(self.finish.scans, self.probes, pose)
 

@@ -192,6 +192,10 @@ def _write_scan(file: Any, scan: PointCloud, station: Station, lost: list[str]) 
         if values.dtype == np.uint64 and not holds_exactly(values, np.int64):
             report_rounded({name: values}, lost)
             dtypes[name] = np.dtype(np.float64)
+        elif (
+            values.dtype == np.float32 and name not in COORDINATES and any(np.isinf(b).any() for b in blocks_of(values))
+        ):
+            dtypes[name] = np.dtype(np.float64)  # libE57 takes infinity for too large a float32
 
     description = dict(station.description or _guessed_limits(columns))
     stated, pose = description.pop(_RANGES, {}), np.eye(4) if station.pose is None else station.pose

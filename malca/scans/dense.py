@@ -65,6 +65,11 @@ class DenseCloud:
         """The median variance along the normals, from noise and curvature."""
         return float(self._typical.variances[:, 0].median())
 
+    @property
+    def spacing(self) -> float:
+        """The median radius of a patch."""
+        return float(self._typical.extents.median().sqrt()) + 1e-9
+
     def patches(self, rows: Tensor) -> Patches:
         wanted = rows.numpy()
         if len(new := np.unique(wanted[~self._fitted[wanted]])):

@@ -178,3 +178,10 @@ def test_a_sparse_hall_is_never_approved_half_turned(registrar, seed):
     rng = np.random.default_rng(seed)
     result = registrar.register(rng.permutation(source)[:1200], rng.permutation(target)[:1200])
     assert not result.success or misplacement(result.transform, truth, source) < 0.3
+
+
+def test_a_few_points_are_tested_against_the_dense_scans_surface(registrar):
+    source, target, truth = simulate_pair(1, "hall", overlap=0.9)
+    result = registrar.register(np.random.default_rng(0).permutation(source)[:700], target)
+    assert result.success
+    assert misplacement(result.transform, truth, source) < 0.02

@@ -11,6 +11,7 @@ from malca.geometry.transforms import transform
 from malca.rigid.finish.adjustment import weighted_median
 from malca.rigid.finish.contacts import Contacts, Samples, Scans
 
+SUSPECT_CONFLICTS = 0.15  # a rate that few right poses have
 _REACH = 3.0  # voxels
 _AGREES = 3.0  # standard deviations
 _LEAST_COSINE = 0.7
@@ -41,7 +42,9 @@ class Agreement:
         """The heights' standard deviation over the patches' own thickness: about 0.8 for an exact fit."""
         rows = self._parallel.nonzero()[:, 0]
         weights = leverages(plane_jacobian(self.contacts.places[rows], self.contacts.normals[rows]))
-        return max(1.48 * float(weighted_median(self._ratios[rows], weights)), 0.5)
+        # Tested one way, a sparse scan's patches are thick with shape, which says nothing of its noise.
+        least = 0.5 if all(map(len, self.probes)) else 0.03
+        return max(1.48 * float(weighted_median(self._ratios[rows], weights)), least)
 
     @cached_property
     def share(self) -> float:

@@ -11,13 +11,13 @@ from malca.geometry.motions import plane_jacobian
 from malca.matching.distortions import distorted_poses
 from malca.matching.hypotheses import MatchSet, distinct_poses
 from malca.reporting.verdict import Doubt
-from malca.rigid.verdict.agreement import Tally, compare
+from malca.rigid.verdict.agreement import SUSPECT_CONFLICTS, Tally, compare
 from malca.rigid.verdict.rivals import Leader
 
 MIRROR = (-1.0, 1.0, 1.0)
 _FACTORS = [1.07**k for k in (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)]
 _MORE_SUPPORT, _GAIN = 1.3, 1.17  # ratios: of the matches' support, and of the real points'
-_SUSPECT_CONFLICTS, _SUSPECT_NOISE = 0.15, 1.8
+_SUSPECT_NOISE = 1.8
 _FARTHEST = 0.4  # the log of a scale; a fit that ends beyond it has collapsed
 _BENT = 0.035  # the log of the largest scale that a bent scan feigns
 
@@ -37,13 +37,13 @@ def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], 
     mirrored, support = distorted_poses(matches, [MIRROR])
     conflicts = leader.agreement.tally().conflict_rate
     favoured = support > _MORE_SUPPORT * _support(matches, leader) and support > _MORE_SUPPORT * plain_support()
-    poses = [mirrored[0].double()] if favoured or conflicts > _SUSPECT_CONFLICTS else []
+    poses = [mirrored[0].double()] if favoured or conflicts > SUSPECT_CONFLICTS else []
     if leader.overlaps_widely and conflicts > leader.config.conflict_margin:
         images = torch.cat([mirrored, leader.symmetric_poses[torch.linalg.det(leader.symmetric_poses) < 0]])
         fits, points = leader.relative_fits(images), leader.finish.scans[0].coarse.points
         rows = distinct_poses(images.float(), fits, points, 2, leader.config.same_fit)
         poses += [images[row] for row in rows if fits[row] >= 0.9 and (row or not poses)]
-    needed = _GAIN if conflicts > _SUSPECT_CONFLICTS else _GAIN**3  # a small overlap's corner also fits mirrored
+    needed = _GAIN if conflicts > SUSPECT_CONFLICTS else _GAIN**3  # a small overlap's corner also fits mirrored
     for pose in poses:
         rival = leader.test(leader.settle(pose, 3))
         own, other = compare(leader.agreement, rival)
@@ -59,7 +59,7 @@ def _scale_gain(
     leader: Leader, matches: MatchSet, plain_support: Callable[[], Tensor], doubtful: bool
 ) -> tuple[float, float]:
     """0 unless it is clear; and the factor by which the source must be multiplied."""
-    step, suspect = abs(_scale_step(leader)), leader.agreement.tally().conflict_rate > _SUSPECT_CONFLICTS
+    step, suspect = abs(_scale_step(leader)), leader.agreement.tally().conflict_rate > SUSPECT_CONFLICTS
     # Without conflicts or excess noise, only a large error could gain enough.
     clean = not suspect and leader.agreement.noise_factor < _SUSPECT_NOISE
     starts = [leader.fit.pose] if step > (_BENT if clean else leader.config.least_scale_error) / 2 else []

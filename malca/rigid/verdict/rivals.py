@@ -8,18 +8,20 @@ from torch import Tensor
 
 from malca.config import VerdictConfig
 from malca.geometry.patches import Patches
+from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import rotate, transform
 from malca.matching.hypotheses import distinct_poses, pose_distances
 from malca.rigid.finish import Finish, Fit
 from malca.rigid.finish.contacts import Samples
 from malca.rigid.finish.sampling import sample_by_leverage, sample_overlap
-from malca.rigid.verdict.agreement import Agreement, Tally, compare
+from malca.rigid.verdict.agreement import SUSPECT_CONFLICTS, Agreement, Tally, compare
 from malca.rigid.verdict.screening import coarse_fits
 from malca.rigid.verdict.sliding import WeakestMotion
 from malca.rigid.verdict.symmetries import symmetric_motions
 
 _SYMMETRIES, _ALONG = 32, 3  # poses proposed
 _SAMPLE = 250  # points of each scan, to settle a rival
+_SPARSE = 4.0  # the ratio of two scans' spacings
 _UPRIGHT = 0.9  # a cosine, which leaves room for a scale
 _NO_TURN = 0.998  # the cosine of about 3.6 degrees
 
@@ -56,8 +58,9 @@ class Leader:
     def overlaps_widely(self) -> bool:
         """Then geometry alone can judge. In a small overlap any corner fits any other."""
         share, tally = self.agreement.share, self.agreement.tally()
-        # A pose that has slid along a weak motion still lies near the surface.
-        return share * (1 + self.is_weak * min(1, tally.conflict_rate)) >= self.config.wide_overlap
+        # A pose that has slid along a weak motion, or has many conflicts, may touch widely and agree little.
+        suspect = self.is_weak or tally.conflict_rate > SUSPECT_CONFLICTS
+        return share * (1 + suspect * min(1, tally.conflict_rate)) >= self.config.wide_overlap
 
     @cached_property
     def symmetric_poses(self) -> Tensor:
@@ -75,7 +78,17 @@ class Leader:
         return weak and self.fit.adjustment is not None and not self.weakest.is_held(self.config.least_holding, wide)
 
     def test(self, pose: Tensor) -> Agreement:
-        return Agreement(self.finish.scans, self.probes, pose)
+        return Agreement(self.finish.scans, self._tested, pose)
+
+    @cached_property
+    def _tested(self) -> Samples:
+        """A sparse scan's points are as exact as a dense one's, but they show no surface to test against."""
+        (source, target), (own, other) = self.finish.scans, self.probes
+        if source.exact or target.exact or 1 / _SPARSE < (source.spacing / target.spacing) < _SPARSE:
+            return own, other
+        sparse = max(source, target, key=lambda scan: scan.spacing)
+        rows = sample_rows(torch.arange(len(sparse.points)), 2 * self.config.probes)
+        return (rows, other[:0]) if sparse is source else (own[:0], rows)
 
     def settle(self, pose: Tensor, steps: int, scaled: bool = False) -> Tensor:
         """A rival's own best pose. The leader's matches have no say in it."""

@@ -30,5 +30,5 @@ class MapConfig:
     least_density: float = 0.5  # the map's points for each voxel that it would fill at the scan's resolution
     tiles: int = 20  # those with the most votes, which are matched with the scan
     places: int = 6  # at most, where the scan is registered
-    least_support: float = 0.6  # of such a place, as a share of the best one's matches
-    least_overlap: float = 0.5  # the share of the scan on the map, below which the confidence falls
+    least_support: float = 0.3  # of such a place, over the best one's; exact copies differ by half, with their grids
+    least_coverage: float = 0.6  # the share on the map of what holds each motion, below which the confidence falls

@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.linalg import eigvalsh
 from torch import Tensor
 
 from malca.config import Config
+from malca.geometry.motions import plane_jacobian
 from malca.geometry.transforms import invert, transform
 from malca.matching.hypotheses import distinct_poses
 from malca.multiway.described import Described, describe, guess_poses
 from malca.multiway.tiles import crop, tiles_for
+from malca.ops.neighbors import NeighborIndex
 from malca.outcome import report_unlike_sizes
 from malca.result import Candidate, PointMatches, Registration
 from malca.rigid.pipeline import RigidPipeline
@@ -21,6 +24,7 @@ from malca.scans.pair import ScanPair
 
 _SEEDS, _POSES_PER_TILE, _APART = 48, 2, 8.0
 _MARGIN = 4.0  # voxels about the placed scan
+_ON_MAP = 1.0  # voxels
 _LEAST_POINTS = 100
 _BELIEVED, _ATTEMPTS = 0.1, 2
 
@@ -132,6 +136,27 @@ class Locator:
         matches, initial_matches = renumbered(result.matches), renumbered(result.initial_matches)
         return replace(result, dropped=dropped, matches=matches, initial_matches=initial_matches)
 
+    def coverage(self, pose: np.ndarray) -> float:
+        """The share of the scan that lies on the map, counting what holds the motion that is worst served.
+
+        Plain overlap would not do: a floor fits anywhere.
+        """
+        level, voxel = self._encoded.level, self._tiles.voxel
+        points, normals = level.points.cpu(), level.normals.cpu()
+        placed = transform(
+            torch.tensor(np.linalg.inv(pose) if self._map_is_source else pose),
+            self._encoded.frame.to_caller(level.points).cpu(),
+        )
+        rows = self._tiles.rows_near(((placed - self._map.center) / voxel).numpy(), _MARGIN)
+        if not len(rows):
+            return 0.0
+        near = NeighborIndex((self._map.points[torch.from_numpy(rows)] - placed[0]) / voxel)
+        on_map = near.query((placed - placed[0]) / voxel, 1, _ON_MAP)[1][:, 0] >= 0
+        jacobian = plane_jacobian(points, normals).double().numpy()
+        slack = 1e-6 * np.diag(np.square(jacobian).sum(0) + 1)  # a motion that nothing holds is the verdict's to refuse
+        covered = jacobian[on_map.numpy()]
+        return float(eigvalsh(covered.T @ covered + slack, jacobian.T @ jacobian + slack)[0])
+
     def distance(self, one: np.ndarray, other: np.ndarray) -> float:
         """How far apart two poses from the source to the target put the scan, in voxels."""
         gap = np.linalg.inv(one) - np.linalg.inv(other) if self._map_is_source else one - other
@@ -141,8 +166,8 @@ class Locator:
 
 def _weigh(results: list[Registration], locator: Locator, config: Config) -> Registration:
     """The places compete with each other. Among so many, one on which only a part of the scan lies is no evidence."""
-    limit, distinct = config.maps.least_overlap, list[tuple[Registration, float]]()
-    trusted = [(each, each.confidence * min(1.0, each.overlap / limit) ** 4) for each in results]
+    limit, distinct = config.maps.least_coverage, list[tuple[Registration, float]]()
+    trusted = [(each, each.confidence * min(1.0, locator.coverage(each.transform) / limit) ** 4) for each in results]
     for result, chance in sorted(trusted, key=lambda entry: -entry[1]):
         if all(
             locator.distance(result.transform, other.transform) > config.pose_search.same_pose for other, _ in distinct
@@ -160,7 +185,7 @@ def _weigh(results: list[Registration], locator: Locator, config: Config) -> Reg
     success, reason = best.success and confidence >= config.verdict.success_confidence, best.reason
     if (copies := sum(chance >= config.verdict.success_confidence for _, chance in distinct)) > 1:
         reason = f"the map has several copies of the scan: {copies} places fit about as well; give an initial pose"
-    elif not success and (best.success or best.overlap < limit):
+    elif not success and (best.success or locator.coverage(best.transform) < limit):
         reason = "no place in the larger cloud fits the whole of the smaller: it may lie outside, or have other units"
     return replace(
         best,

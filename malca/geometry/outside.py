@@ -54,7 +54,7 @@ def find_outside(points: Tensor, mesh: Mesh | None, center: Tensor, voxel_size: 
 
 def _sightings(occluders: Tensor, points: Tensor, normals: Tensor) -> Tensor:
     """``(V, N)``: the cosine between each normal and each of many directions; 0 if the point is hidden from there."""
-    directions, radius = sphere_points(_DIRECTIONS), float(occluders.square().sum(1).mean().sqrt())
+    directions, radius = sphere_points(_DIRECTIONS).to(points), float(occluders.square().sum(1).mean().sqrt())
     side = min(256, max(8, round(3.5 * radius / _PIXEL)))
     views = RangeImages(occluders, _DISTANCE * radius * directions, side)
     pixels, ranges = views.locate(points)

@@ -118,7 +118,8 @@ class GeodesicMatcher:
         order = source.geodesics[worst].argsort()
         freed = (source.masses[order].cumsum(0) < share)[order.argsort(), None]
         before = _bell(gather(self.target.geodesics, self._partners(plan.masses)) / _SHUNNED_REACH)
-        return self._transport(self.scores * torch.where(freed, 0.1, 1), before * torch.where(freed, 2.0, -3.0))
+        likeness = torch.where(freed, 0.1 * self.scores, self.scores)
+        return self._transport(likeness, torch.where(freed, 2 * before, -3 * before))
 
     def _transport(self, likeness: Tensor, shunned: Tensor) -> Plan:
         source, target, squares = self.source, self.target, self.target.roots.square()

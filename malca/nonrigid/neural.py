@@ -81,7 +81,7 @@ def _fit(
     """The stages are fitted in turn, in the source's frame, after a rigid fit has brought the target there."""
     pose, surface = surfaces.rigid_fit(correspondences), surfaces.samples[0]
     target, goals = (transform(invert(pose), x) / _METRE for x in (surfaces.target.points, correspondences.target))
-    probes = torch.cat([surface.new_zeros(1, 3), torch.eye(3, device=surface.device)]) / 2
+    probes = torch.cat([surface.new_zeros(1, 3), torch.eye(3).to(surface)]) / 2
     points, ends = (surface + probes[:, None]) / _METRE, correspondences.source / _METRE
     for stage in make():
         _optimize(

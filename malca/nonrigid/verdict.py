@@ -63,7 +63,7 @@ def judge_warp(
     if slides:
         confidence = min(confidence, config.success_confidence * fit.stiffness / _LEAST_STIFFNESS)
     if confidence >= config.success_confidence:
-        reason = f"the warped source agrees with the target where they overlap ({fit.overlap:.0%}), with no close rival"
+        reason = "the warped source agrees with the target where they overlap, and no other warp comes close"
     elif size_ratio > config.suspect_size_ratio:
         reason = f"the sizes suggest different units: one cloud is about {size_ratio:,.0f} times as large as the other"
     elif slides and fit.overlap > 0.3:

@@ -124,7 +124,7 @@ def _symmetric_twins(surfaces: SurfacePair, places: Tensor) -> Iterator[Rival]:
     for side, surface in enumerate((surfaces.source, surfaces.target)):
         center, known = surface.points.mean(0), surfaces.landmarks[side] if surfaces.landmarks else surface.points[:0]
         for axis in torch.linalg.eigh(surface.points.T.cov())[1].T:
-            turn = 2 * axis[:, None] * axis - torch.eye(3, device=axis.device)
+            turn = 2 * axis[:, None] * axis - torch.eye(3).to(axis)
             points, normals = (surface.points - center) @ turn + center, surface.normals @ turn
             symmetric = (nearest_facing(points[::8], normals[::8], surface, 1.2)[1] >= 0).float().mean() > _SYMMETRIC
             if symmetric and (((known - center) @ turn + center - known).norm(dim=1) < 2).all():

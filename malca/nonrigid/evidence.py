@@ -26,7 +26,7 @@ POINT_EVIDENCE = (
     "log_odds", "both_whole", "gap", "gap_around", "likeness_around", "expected_around", "distance_to_match",
     "support", "support_around", "strain_around", "violations_around", "first_matches_around", "rival_distance",
 )  # fmt: skip
-_CONTACT, _FARTHEST = 1.2, 40.0
+_CONTACT, _FOLLOWED, _FARTHEST = 1.2, 8.0, 40.0
 
 
 class WarpEvidence:
@@ -35,13 +35,19 @@ class WarpEvidence:
     def __init__(self, matched: MatchedPair, surfaces: SurfacePair, matches: Correspondences, moved: Surface) -> None:
         self.matched, self.surfaces, self.matches, self.moved = matched, surfaces, matches, moved
         source, target = surfaces.shapes
+        # A match that the warp does not follow, as another back end may not, is no evidence for it.
+        rows = surfaces.source.tree.query(matches.source)[1][:, 0]
+        followed = (moved.points[rows] - matches.target).norm(dim=1) < _FOLLOWED
+        self.held, self.weights = rows[followed], matches.weights[followed]
         self.gaps, partners = (part[:, 0] for part in surfaces.target.tree.query(moved.points))
         own, other = source.feature_rows, target.feature_rows
         scores = (gather(matched.vectors[0], own) * gather(matched.vectors[1], other[partners])).sum(1)
         self.likeness = (scores - matched.log_partitions[0][own]).clamp(min=-12)
         self.expected = matched.overlap_logits[0][own].sigmoid(), matched.overlap_logits[1][other].sigmoid()
         self.unheld = (
-            NeighborIndex(matches.source).query(surfaces.source.points, 1, _FARTHEST)[0][:, 0].clamp(max=_FARTHEST)
+            NeighborIndex(matches.source[followed])
+            .query(surfaces.source.points, 1, _FARTHEST)[0][:, 0]
+            .clamp(max=_FARTHEST)
         )
         self.strain = surfaces.length_changes(moved)[0].abs()
         self.seen_through = 0 * self.gaps
@@ -56,7 +62,7 @@ class WarpEvidence:
         return rows, scores, ((self.moved.points[rows] - target).norm(dim=1) < 3).float()
 
     def overall(self) -> dict[str, Tensor]:
-        gaps, weights, target = self.gaps, self.matches.weights, self.surfaces.target
+        gaps, weights, target = self.gaps, self.weights, self.surfaces.target
         target_gaps, touching = self.moved.tree.query(target.points)[0][:, 0], (gaps < _CONTACT).float()
         facing = nearest_facing(self.moved.points[::3], self.moved.normals[::3], target, 2 * _CONTACT)[1] >= 0
         figures = {
@@ -85,12 +91,11 @@ class WarpEvidence:
     def by_point(self, log_odds: float, rivals: Sequence[Rival]) -> dict[str, Tensor]:
         """``log_odds`` are those of the whole warp."""
         surfaces, gaps, count = self.surfaces, self.gaps, len(self.gaps)
-        held = surfaces.source.tree.query(self.matches.source)[1][:, 0]
         rows, scores, kept = self._first_matches
         ends = surfaces.shapes[0].links[:, 0]
         columns = [
             gaps.clamp(max=6), self.likeness * (gaps < _CONTACT), self.expected[0],
-            sum_by_label(self.matches.weights, held, count),
+            sum_by_label(self.weights, self.held, count),
             sum_by_label(self.strain, ends, count) / ends.bincount(minlength=count).clamp(min=1),
             self.seen_through, sum_by_label(scores * (2 * kept - 1), rows, count),
         ]  # fmt: skip

@@ -25,7 +25,7 @@ from malca.nonrigid.reliability import PointVerifier, Reliability
 from malca.nonrigid.search import Proposal, Rival, likely, matches_under, search_warp, weigh
 from malca.nonrigid.starts import Start, check_landmarks, start_from
 from malca.nonrigid.surface_pair import Deformation, SurfacePair
-from malca.nonrigid.verdict import judge_warp, rival_log_odds, view_faults, whole_faults, whole_log_odds
+from malca.nonrigid.verdict import judge_warp, rival_log_odds, view_faults, view_log_odds, whole_faults, whole_log_odds
 from malca.nonrigid.whole import Misfit, search_whole
 from malca.outcome import Outcome, report
 from malca.reporting.verdict import Verdict
@@ -108,7 +108,8 @@ class WarpPipeline:
             deformation = backend_named(backend)(surfaces, matches)
         evidence = WarpEvidence(matched, surfaces, matches, surfaces.moved(deformation))
         figures = evidence.overall()
-        return JudgedWarp(deformation, evidence, float(self.verifier(figures)), view_faults(figures), rivals)
+        log_odds = view_log_odds(float(self.verifier(figures)), float(evidence.weights.sum()))
+        return JudgedWarp(deformation, evidence, log_odds, view_faults(figures), rivals)
 
     def _find_whole(
         self, pair: ScanPair, matched: MatchedPair, surfaces: SurfacePair, start: Start, backend: str

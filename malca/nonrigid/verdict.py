@@ -15,7 +15,7 @@ from malca.reporting.verdict import Verdict
 RIGHT_WITHIN = 3.5  # voxels: a right point's error, and a right warp's mean error
 _LEAST_STIFFNESS = 0.002
 _BARE, _OVERSTRETCHED, _DISTORTED, _SURE = 0.03, 0.13, 0.115, 6.0  # of whole shapes: shares, and log odds
-_TORN, _SEEN_THROUGH = 0.22, 0.03  # of views: voxels, and a share
+_TORN, _SEEN_THROUGH, _CHANCE_MATCHES = 0.22, 0.03, 45  # of views: voxels, a share, and a count
 
 
 def whole_log_odds(misfit: Misfit) -> float:
@@ -23,6 +23,11 @@ def whole_log_odds(misfit: Misfit) -> float:
     bare = math.sqrt((misfit.bare_source + 0.003) * (misfit.bare_target + 0.003))
     odds = -3 * math.log(bare / _BARE) - 3 * math.log((misfit.stretch + 0.01) / _OVERSTRETCHED)
     return min(_SURE, odds - 60 * max(0, misfit.distortion - _DISTORTED))
+
+
+def view_log_odds(verified: float, votes: float) -> float:
+    """The verifier's, but a few dozen matches are no proof: sparse noise yields as many."""
+    return min(verified, 6 * math.log((votes + 1) / _CHANCE_MATCHES))
 
 
 def rival_log_odds(places: Tensor, rivals: Sequence[Rival]) -> float:

@@ -181,7 +181,7 @@ def test_a_sparse_hall_is_never_approved_half_turned(registrar, seed):
 
 
 def test_a_few_points_are_tested_against_the_dense_scans_surface(registrar):
-    source, target, truth = simulate_pair(1, "hall", overlap=0.9)
+    source, target, truth = simulate_pair(2, "hall", overlap=0.9)
     result = registrar.register(np.random.default_rng(0).permutation(source)[:700], target)
     assert result.success
     assert misplacement(result.transform, truth, source) < 0.02

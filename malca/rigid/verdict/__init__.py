@@ -80,6 +80,8 @@ class Judge:
         tied: list[Tensor] = []
         beaten: list[Tensor] = []
         waiting, changes = list(leader.rivals(known)), 0
+        if self.initial is not None and not self.binding:  # it is to win a tie, whatever the verifier made of it
+            waiting.insert(0, leader.settle(self.initial.cpu().double(), 3))
         while waiting:
             rival = leader.settle(waiting.pop(0), 5 if leader.is_weak else 2)
             met = torch.stack([leader.fit.pose, *tied, *beaten]).float()

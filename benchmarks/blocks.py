@@ -18,7 +18,7 @@ from timing import cost, emit, in_new_process, race
 import malca
 from malca.nn.attention import Attention
 from malca.ops.scan import selective_scan
-from malca.simulation import simulate_deforming_pair, simulate_pair, simulate_survey
+from malca.simulation import simulate_deforming_pair, simulate_pair, simulate_scene
 from malca.training import Recipe
 from malca.training.examples import BatchStream
 from malca.training.losses import contrastive_loss
@@ -134,7 +134,7 @@ def sizes() -> dict[str, Any]:
 
 def entry_points() -> dict[str, Any]:
     network, clouds = malca.MaLCARegistrar().network, simulate_pair(0)[:2]
-    batch, truths = BatchStream([(simulate_survey, 1)], network.backbone, 4500, Recipe(1))[0]
+    batch, truths = BatchStream([(simulate_scene, 1)], network.backbone, 4500, Recipe(1))[0]
     figures = race(
         3,
         **{

@@ -13,7 +13,7 @@ from timing import emit
 
 from malca import Config, MaLCARegistrar
 from malca.evaluation.metrics import inlier_ratio
-from malca.simulation import simulate_body_survey, simulate_survey
+from malca.simulation import simulate_body_scene, simulate_scene
 from malca.simulation.posed import PosedScan, true_places
 from malca.simulation.sensors import Scanner
 from malca.simulation.shapes import blob, join, place, sheet
@@ -23,7 +23,7 @@ from malca.training import Recipe, starting_point, train
 def overfit(preset: str, steps: int = 150) -> dict[str, Any]:
     """The mean error in metres on the three pairs of three thinned scans, before and after training on them."""
     config, rng = Config.preset(preset), np.random.default_rng(4)
-    scans = simulate_survey(rng, "room", 3) if config.rigid else simulate_body_survey(rng, "quadruped", 3)
+    scans = simulate_scene(rng, "room", 3) if config.rigid else simulate_body_scene(rng, "quadruped", 3)
     for k, scan in enumerate(scans):
         rows = rng.permutation(len(scan.points))[:3000]
         flows = scan.flows and {j: flow[rows] for j, flow in scan.flows.items()}

@@ -6,7 +6,7 @@ import torch
 from stand_in_device import StandIn
 
 from malca import Config, MaLCARegistrar
-from malca.simulation import simulate_body_survey
+from malca.simulation import simulate_body_scene
 from malca.training import Recipe
 from malca.training.examples import BatchStream
 from malca.training.loop import _Objective
@@ -23,7 +23,7 @@ def gradients(preset):
     """Of one training step, on the CPU and on the device."""
     config, found = replace(Config.preset(preset), points=200), []
     network, recipe = MaLCARegistrar.from_config(config).network, Recipe.of(config, 1, pairs=1)
-    batch = BatchStream([(simulate_body_survey, 1)], network.backbone, config.points, recipe).with_parts(0)
+    batch = BatchStream([(simulate_body_scene, 1)], network.backbone, config.points, recipe).with_parts(0)
     with StandIn() as stand_in:
         for device in ("cpu", stand_in.device):
             network.zero_grad()

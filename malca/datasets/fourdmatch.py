@@ -14,17 +14,17 @@ BENCHMARKS = ("4DMatch", "4DLoMatch", "4DMatch-F", "4DLoMatch-F")
 
 
 class DeformingPair(NamedTuple):
-    survey: list[PosedScan]  # the source, then the target
+    scene: list[PosedScan]  # the source, then the target
     metric_rows: np.ndarray  # the source points that NFMR scores
 
     @property
     def clouds(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.survey[0].points, self.survey[1].points
+        return self.scene[0].points, self.scene[1].points
 
     @property
     def truth(self) -> np.ndarray:
         """Where each source point lies in the target's frame."""
-        return true_places(self.survey, 0, 1)
+        return true_places(self.scene, 0, 1)
 
 
 def list_pairs(root: Path, subset: str) -> list[Path]:
@@ -46,15 +46,15 @@ def read_pair(path: str | PathLike[str]) -> DeformingPair:
     rows = arrays.get("metric_index", np.unique(arrays["correspondences"].reshape(-1, 2)[:, 0])[::5]).ravel()
     if rows.size and not 0 <= rows.min() <= rows.max() < len(source):
         raise ValueError(f"{path} names source points that it does not have")
-    survey = [PosedScan(source, pose, np.zeros(3), {1: flow}), PosedScan(target, np.eye(4), np.zeros(3), {})]
-    return DeformingPair(survey, rows.astype(int))
+    scene = [PosedScan(source, pose, np.zeros(3), {1: flow}), PosedScan(target, np.eye(4), np.zeros(3), {})]
+    return DeformingPair(scene, rows.astype(int))
 
 
 class PairFiles:
-    """A source of surveys, each of which is one of the files."""
+    """A source of scenes, each of which is one of the files."""
 
     def __init__(self, paths: list[Path]) -> None:
         self.paths = paths
 
     def __call__(self, rng: Generator) -> list[PosedScan]:
-        return read_pair(self.paths[rng.integers(len(self.paths))]).survey
+        return read_pair(self.paths[rng.integers(len(self.paths))]).scene

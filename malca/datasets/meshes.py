@@ -10,7 +10,7 @@ from numpy.random import Generator
 from malca.datasets.archives import read_arrays
 from malca.simulation import MeshSequence
 from malca.simulation.posed import PosedScan
-from malca.simulation.sequences import survey_sequence
+from malca.simulation.sequences import scene_sequence
 
 _NEARBY_FRAMES = 16
 
@@ -46,7 +46,7 @@ def _checked(path: object, vertices: np.ndarray, faces: np.ndarray) -> MeshSeque
 
 
 class MeshFiles:
-    """A source of surveys: scans of random frames of one of the files, stretched and perhaps mirrored."""
+    """A source of scenes: scans of random frames of one of the files, stretched and perhaps mirrored."""
 
     def __init__(self, paths: list[Path]) -> None:
         self.paths, self._read = paths, lru_cache(16)(read_mesh_sequence)
@@ -56,4 +56,4 @@ class MeshFiles:
         span = _NEARBY_FRAMES if rng.random() < 0.6 else len(vertices)
         frames = (rng.integers(len(vertices)) + rng.integers(span, size=count)) % len(vertices)
         stretch = rng.lognormal(0, 0.1, 3) * [rng.choice([-1, 1]), 1, 1]
-        return survey_sequence(rng, MeshSequence(vertices[frames] * stretch, faces[:, :: int(np.sign(stretch[0]))]))
+        return scene_sequence(rng, MeshSequence(vertices[frames] * stretch, faces[:, :: int(np.sign(stretch[0]))]))

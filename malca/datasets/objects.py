@@ -9,8 +9,8 @@ from malca.datasets.archives import read_arrays
 from malca.simulation import campaigns
 from malca.simulation.objects import unit_sized
 from malca.simulation.posed import PosedScan
+from malca.simulation.scenes import run_campaign
 from malca.simulation.shapes import Mesh
-from malca.simulation.surveys import run_campaign
 
 _CAMPAIGNS = campaigns.object_by_range_scanner, campaigns.model_and_views, campaigns.table_by_depth_camera
 
@@ -30,7 +30,7 @@ def read_objects(path: Path) -> list[Mesh]:
 
 
 class MeshObjects:
-    """A source of surveys: one of the meshes, stretched and perhaps mirrored, scanned alone or on a table."""
+    """A source of scenes: one of the meshes, stretched and perhaps mirrored, scanned alone or on a table."""
 
     def __init__(self, path: Path) -> None:
         self.paths, self.meshes = [path], read_objects(path)

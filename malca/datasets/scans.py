@@ -1,4 +1,4 @@
-"""Sources of surveys made from users' scans: with known poses, or with none."""
+"""Sources of scenes made from users' scans: with known poses, or with none."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -62,7 +62,7 @@ class LinkedScans:
 
 
 class CroppedScans:
-    """Scans without poses. A survey is overlapping crops of one scan, each with its own sample of the points."""
+    """Scans without poses. A scene is overlapping crops of one scan, each with its own sample of the points."""
 
     def __init__(self, paths: list[Path]) -> None:
         self.paths, self._read = paths, _Reader()

@@ -14,15 +14,15 @@ from malca.datasets.meshes import MeshFiles
 from malca.datasets.objects import MeshObjects
 from malca.datasets.scans import CroppedScans, LinkedScans
 from malca.io import SUFFIXES, read_transform
-from malca.simulation import simulate_body_survey, simulate_survey
-from malca.simulation.posed import SurveySource
+from malca.simulation import simulate_body_scene, simulate_scene
+from malca.simulation.posed import SceneSource
 
 _POSE_SUFFIX, _NEAREST_SCANS = ".pose.txt", 12
 
 
 class TrainingData(NamedTuple):
-    train: SurveySource
-    validation: SurveySource  # the same, unless the data has a validation split
+    train: SceneSource
+    validation: SceneSource  # the same, unless the data has a validation split
     description: str
 
 
@@ -30,7 +30,7 @@ def open_training_data(name: str, rigid: bool) -> TrainingData:
     """``simulated``, or a folder or file in one of the layouts of the training guide. A test split is never taken."""
     if name == "simulated":
         return _unsplit(
-            simulate_survey if rigid else simulate_body_survey, f"simulated {'scenes' if rigid else 'bodies'}"
+            simulate_scene if rigid else simulate_body_scene, f"simulated {'scenes' if rigid else 'bodies'}"
         )
     folder = Path(name)
     if folder.is_file() and folder.suffix.lower() == ".npz":
@@ -54,7 +54,7 @@ def open_training_data(name: str, rigid: bool) -> TrainingData:
     return data
 
 
-def _unsplit(source: SurveySource, description: str) -> TrainingData:
+def _unsplit(source: SceneSource, description: str) -> TrainingData:
     return TrainingData(source, source, description)
 
 

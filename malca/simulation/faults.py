@@ -9,7 +9,7 @@ from malca.simulation.shapes import place
 _FEWEST_POINTS = 600
 
 
-def spoil_survey(rng: Generator, scans: list[PosedScan]) -> list[PosedScan]:
+def spoil_scene(rng: Generator, scans: list[PosedScan]) -> list[PosedScan]:
     """The ``scans`` with one kind of fault, of a strength that differs from scan to scan."""
     fault = (with_strays, thinned, thinned, with_things_moved)[rng.integers(4)]
     return [scan._replace(points=fault(rng, scan.points)) if rng.random() < 0.6 else scan for scan in scans]

@@ -7,10 +7,10 @@ import numpy as np
 
 
 class PosedScan(NamedTuple):
-    """One of a survey: a list of scans of one scene.
+    """One of a scene: a list of scans of one scene.
 
     If the scene deforms, ``flows[j]`` ``(N, 3)`` is how far each point has moved, in this scan's frame, by the time of
-    the survey's scan ``j``. Only pairs with a flow are used.
+    the scene's scan ``j``. Only pairs with a flow are used.
     """
 
     points: np.ndarray  # (N, 3), in the scan's own frame
@@ -36,13 +36,13 @@ class PosedScan(NamedTuple):
         )
 
 
-SurveySource = Callable[[np.random.Generator], list[PosedScan]]
-Mixture = list[tuple[SurveySource, float]]  # each with its share
+SceneSource = Callable[[np.random.Generator], list[PosedScan]]
+Mixture = list[tuple[SceneSource, float]]  # each with its share
 
 
-def true_places(survey: list[PosedScan], source: int, target: int) -> np.ndarray:
+def true_places(scene: list[PosedScan], source: int, target: int) -> np.ndarray:
     """Where the points of one scan lie in another's frame, at its time."""
-    scan = survey[source]
-    matrix = scan.transform_to(survey[target])
+    scan = scene[source]
+    matrix = scan.transform_to(scene[target])
     points = scan.points if scan.flows is None else scan.points + scan.flows[target]
     return points @ matrix[:3, :3].T + matrix[:3, 3]

@@ -10,11 +10,11 @@ from scipy.spatial.transform import Rotation
 from malca.simulation.bodies import MeshSequence, make_body
 from malca.simulation.posed import PosedScan, true_places
 from malca.simulation.raycast import cast_rays
+from malca.simulation.scenes import UNSEEN_STREAM, overlap_of
 from malca.simulation.shapes import waves
-from malca.simulation.surveys import UNSEEN_STREAM, overlap_of
 
 _DIAGONAL, _LEAST_POINTS, _MOST_POINTS, _WHOLE_POINTS = 2.3, 600, 20_000, 14_000
-_WHOLE_SHARES = {0.0: 0.78, 0.4: 0.11, 1.0: 0.11}  # of a survey's scans, and how often
+_WHOLE_SHARES = {0.0: 0.78, 0.4: 0.11, 1.0: 0.11}  # of a scene's scans, and how often
 
 
 def view_sequence(
@@ -56,16 +56,16 @@ def view_sequence(
     return scans
 
 
-def survey_sequence(rng: Generator, sequence: MeshSequence, parts: np.ndarray | None = None) -> list[PosedScan]:
+def scene_sequence(rng: Generator, sequence: MeshSequence, parts: np.ndarray | None = None) -> list[PosedScan]:
     """For training: depth views, whole surfaces, or some of each."""
     whole = rng.choice(list(_WHOLE_SHARES), p=list(_WHOLE_SHARES.values()))
     return view_sequence(rng, sequence, whole=whole, parts=parts)
 
 
-def simulate_body_survey(rng: Generator, kind: str | None = None, count: int = 8) -> list[PosedScan]:
+def simulate_body_scene(rng: Generator, kind: str | None = None, count: int = 8) -> list[PosedScan]:
     """``count`` scans of a new body, each in another pose; sometimes of as many subjects of one kind."""
     postures, variety = rng.choice([0, 0.5, 0.9], p=[0.2, 0.35, 0.45]), max(0, rng.uniform(-0.2, 0.1))
-    return survey_sequence(rng, *make_body(rng, count, kind, postures, variety))
+    return scene_sequence(rng, *make_body(rng, count, kind, postures, variety))
 
 
 def simulate_deforming_pair(

@@ -12,9 +12,9 @@ from malca.geometry.mesh import Mesh as Surface
 from malca.simulation import furniture
 from malca.simulation.posed import PosedScan
 from malca.simulation.raycast import cast_rays
+from malca.simulation.scenes import UNSEEN_STREAM
 from malca.simulation.sensors import Scanner
 from malca.simulation.shapes import Mesh, box, cylinder, join, place
-from malca.simulation.surveys import UNSEEN_STREAM
 
 _BAY, _RANGE = 3.0, 5.5  # metres: between stations, and of the scanner
 _MARGIN = math.ceil(_RANGE / _BAY)  # bays

@@ -1,4 +1,4 @@
-"""Turns surveys into training batches. Every batch is a pure function of the seed and the step."""
+"""Turns scenes into training batches. Every batch is a pure function of the seed and the step."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,11 +24,11 @@ from malca.training.truth import TrueWarp, known_pairs
 
 _LEAST_OVERLAP = 0.08
 _COARSE, _WITH_FACES = 1.5, 0.75
-_USES_PER_SURVEY = 5
-_SURVEYS_IN_USE = 200
+_USES_PER_SCENE = 5
+_SCENES_IN_USE = 200
 
 
-class _Survey(NamedTuple):
+class _Scene(NamedTuple):
     pyramids: list[Pyramid]
     viewpoints: list[Tensor | None]
     truths: dict[tuple[int, int], Tensor]
@@ -36,18 +36,18 @@ class _Survey(NamedTuple):
     parts: list[Tensor | None]
 
 
-def draw_survey(sources: Mixture, rng: Generator) -> list[PosedScan]:
+def draw_scene(sources: Mixture, rng: Generator) -> list[PosedScan]:
     shares = np.array([share for _, share in sources])
     return sources[rng.choice(len(sources), p=shares / shares.sum())][0](rng)
 
 
 class BatchStream:
-    """Draws from a sliding window of surveys: making one costs more than a step, so each is used a few times."""
+    """Draws from a sliding window of scenes: making one costs more than a step, so each is used a few times."""
 
     def __init__(self, sources: Mixture, backbone: KPFCN, points: int, recipe: Recipe, stream: int = 0) -> None:
         self.sources, self.backbone, self.points, self.recipe = sources, backbone, points, recipe
         self.pairs, self.seed = recipe.pairs, recipe.seed + (stream << 32)
-        self._survey = lru_cache(int(1.5 * _SURVEYS_IN_USE))(self._make_survey)
+        self._scene = lru_cache(int(1.5 * _SCENES_IN_USE))(self._make_scene)
 
     def __getitem__(self, step: int) -> tuple[PairBatch, list[Tensor]]:
         """A batch, and for each pair the true places of the source's matching level in the target's frame."""
@@ -56,23 +56,23 @@ class BatchStream:
     def with_parts(self, step: int) -> tuple[PairBatch, list[Tensor], list[Tensor | None]]:
         """Also, for each scan that has them, the body part and side of each point of its matching level."""
         rng = np.random.default_rng([self.seed, 0, step])
-        survey = self._survey(
-            step // _USES_PER_SURVEY + int(rng.integers(min(_SURVEYS_IN_USE, 1 + step // _USES_PER_SURVEY + 20)))
+        scene = self._scene(
+            step // _USES_PER_SCENE + int(rng.integers(min(_SCENES_IN_USE, 1 + step // _USES_PER_SCENE + 20)))
         )
-        pairs = self._choose_pairs(rng, survey.overlaps)
+        pairs = self._choose_pairs(rng, scene.overlaps)
         scans = sorted({scan for pair in pairs for scan in pair})
         # The weights must serve scans with a known sensor position, without one, and one of each.
         known = rng.random(len(scans)) < rng.choice([0, 0.5, 1], p=self.recipe.sensor_shares)
         batch = PairBatch(
             [
-                seen_from(survey.pyramids[i], survey.viewpoints[i])
-                if told and survey.viewpoints[i] is not None
-                else survey.pyramids[i]
+                seen_from(scene.pyramids[i], scene.viewpoints[i])
+                if told and scene.viewpoints[i] is not None
+                else scene.pyramids[i]
                 for i, told in zip(scans, known, strict=True)
             ],
             [(scans.index(source), scans.index(target)) for source, target in pairs],
         )
-        return batch, [survey.truths[pair] for pair in pairs], [survey.parts[i] for i in scans]
+        return batch, [scene.truths[pair] for pair in pairs], [scene.parts[i] for i in scans]
 
     def _choose_pairs(self, rng: Generator, overlaps: dict[tuple[int, int], float]) -> list[tuple[int, int]]:
         """Pairs among at most as many scans (two for one pair), with a leaning to low overlap."""
@@ -87,16 +87,16 @@ class BatchStream:
             waiting.remove(chosen[-1])
         return chosen
 
-    def _make_survey(self, number: int) -> _Survey:
+    def _make_scene(self, number: int) -> _Scene:
         rng = np.random.default_rng([self.seed, 1, number])
         for _ in range(100):
-            scans = draw_survey(self.sources, rng)
-            survey = self._prepare(rng, [_turned(rng, scan) for scan in scans] if self.recipe.augment else scans)
-            if survey.overlaps:
-                return survey
+            scans = draw_scene(self.sources, rng)
+            scene = self._prepare(rng, [_turned(rng, scan) for scan in scans] if self.recipe.augment else scans)
+            if scene.overlaps:
+                return scene
         raise ValueError(f"found no scans that overlap by {_LEAST_OVERLAP:.0%}; are the poses right?")
 
-    def _prepare(self, rng: Generator, scans: list[PosedScan]) -> _Survey:
+    def _prepare(self, rng: Generator, scans: list[PosedScan]) -> _Scene:
         clouds = [without_strays(torch.from_numpy(scan.points)) for scan in scans]
         sizes = [voxel_size_for(cloud, self.points) for cloud in clouds]
         outsides = [_outside(rng, *each) for each in zip(scans, clouds, sizes, strict=True)]
@@ -132,7 +132,7 @@ class BatchStream:
             _, rows = indexes[j].query(warp(pyramids[i][0].points[::8]), 1, 1.0)
             if (overlap := float((rows >= 0).float().mean())) >= _LEAST_OVERLAP:
                 truths[i, j], overlaps[i, j] = warp(matching[i]), overlap
-        return _Survey(pyramids, viewpoints, truths, overlaps, list(map(_parts, scans, frames, matching)))
+        return _Scene(pyramids, viewpoints, truths, overlaps, list(map(_parts, scans, frames, matching)))
 
 
 def _outside(rng: Generator, scan: PosedScan, cloud: Tensor, voxel_size: float) -> Outside | None:

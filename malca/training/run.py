@@ -75,15 +75,15 @@ def _take_finished(registrar: MaLCARegistrar, folder: Path) -> None:
     registrar.load_state_dict(stored.state_dict())
 
 
-def fit_scorers(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
+def fit_scorers(registrar: MaLCARegistrar, sources: Mixture, scenes: int, seed: int) -> None:
     config = registrar.config
     if config.search:
         fit_viewpoint_finder(
-            registrar.viewpoint_finder, registrar.network.backbone, config.points, sources, surveys, seed
+            registrar.viewpoint_finder, registrar.network.backbone, config.points, sources, scenes, seed
         )
     if not config.rigid:
-        fit_match_filter(registrar, sources, surveys, seed)
+        fit_match_filter(registrar, sources, scenes, seed)
     if config.search:
-        (fit_verifier if config.rigid else fit_warp_verifier)(registrar, sources, surveys, seed)
+        (fit_verifier if config.rigid else fit_warp_verifier)(registrar, sources, scenes, seed)
     if config.search and not config.rigid:
-        fit_point_verifier(registrar, sources, -(-surveys // 2), seed)
+        fit_point_verifier(registrar, sources, -(-scenes // 2), seed)

@@ -16,7 +16,7 @@ from torch import nn
 from malca.config import Config
 from malca.datasets.scans import LinkedScans
 from malca.io import atomic_write
-from malca.simulation.posed import Mixture, SurveySource
+from malca.simulation.posed import Mixture, SceneSource
 from malca.training.recipe import Recipe
 
 STATE_FILE = "training_state.pt"
@@ -84,7 +84,7 @@ def identify_run(
     }
 
 
-def _identify_source(source: SurveySource) -> str:
+def _identify_source(source: SceneSource) -> str:
     """By its files' contents, so that the folder may move. Without files, by what it gives."""
     if not (paths := getattr(source, "paths", None)):
         spreads = [scan.points.std() for scan in source(np.random.default_rng(0))]

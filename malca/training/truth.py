@@ -1,4 +1,4 @@
-"""A survey's true motions, in the scans' working frames."""
+"""A scene's true motions, in the scans' working frames."""
 
 from itertools import combinations
 
@@ -11,17 +11,17 @@ from malca.scans.frame import Frame, pose_to_working
 from malca.simulation.posed import PosedScan
 
 
-def known_pairs(survey: list[PosedScan]) -> list[tuple[int, int]]:
+def known_pairs(scene: list[PosedScan]) -> list[tuple[int, int]]:
     """Source and target of each pair whose motion is known."""
-    return [(i, j) for i, j in combinations(range(len(survey)), 2) if (flows := survey[i].flows) is None or j in flows]
+    return [(i, j) for i, j in combinations(range(len(scene)), 2) if (flows := scene[i].flows) is None or j in flows]
 
 
 class TrueWarp:
     """Takes points on one scan to where they lie in another. A point has the flow of the nearest scanned one."""
 
-    def __init__(self, survey: list[PosedScan], source: int, target: int, own: Frame, other: Frame) -> None:
-        scan = survey[source]
-        self.pose = pose_to_working(torch.from_numpy(scan.transform_to(survey[target])), own, other)
+    def __init__(self, scene: list[PosedScan], source: int, target: int, own: Frame, other: Frame) -> None:
+        scan = scene[source]
+        self.pose = pose_to_working(torch.from_numpy(scan.transform_to(scene[target])), own, other)
         self._flow = None
         if scan.flows is not None:
             self._index = NeighborIndex(own.to_working(torch.from_numpy(scan.points)))

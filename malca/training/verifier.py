@@ -19,7 +19,7 @@ from malca.registrar import MaLCARegistrar
 from malca.rigid.search import Round, search_rounds
 from malca.scans.pair import ScanPair
 from malca.simulation.posed import Mixture, PosedScan
-from malca.training.examples import draw_survey
+from malca.training.examples import draw_scene
 from malca.training.scorers import fit_scorer
 
 _RIGHT_WITHIN = 4.0  # voxels, root mean square over the true overlap
@@ -29,12 +29,12 @@ _SETTLED = 0.99
 _STEPS = 800  # more overfit the later attempts, of which there are few
 
 
-def fit_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
+def fit_verifier(registrar: MaLCARegistrar, sources: Mixture, scenes: int, seed: int) -> None:
     examples: list[tuple[dict[str, Tensor], Tensor]] = []
-    strangers = draw_survey(sources, np.random.default_rng([seed, 3]))
-    for number in trange(surveys, unit="survey", desc="verifier", disable=None):
-        scans = draw_survey(sources, np.random.default_rng([seed, 6, number]))
-        examples += survey_examples(registrar, scans, strangers, np.random.default_rng([seed, 7, number]))
+    strangers = draw_scene(sources, np.random.default_rng([seed, 3]))
+    for number in trange(scenes, unit="scene", desc="verifier", disable=None):
+        scans = draw_scene(sources, np.random.default_rng([seed, 6, number]))
+        examples += scene_examples(registrar, scans, strangers, np.random.default_rng([seed, 7, number]))
         strangers = scans
     evidence, labels = zip(*examples, strict=True)
     fit_to_even_odds(registrar.verifier, list(evidence), torch.cat(labels), seed)
@@ -55,7 +55,7 @@ def choice_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def survey_examples(
+def scene_examples(
     registrar: MaLCARegistrar, scans: list[PosedScan], strangers: list[PosedScan], rng: np.random.Generator
 ) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
     """Evidence and labels of each attempt on pairs of the ``scans``, and on a few with ``strangers`` to them."""

@@ -13,7 +13,7 @@ from malca.nn.kpfcn import KPFCN
 from malca.scans.frame import normalize
 from malca.scans.viewpoint import ViewpointFinder, view_statistics
 from malca.simulation.posed import Mixture
-from malca.training.examples import draw_survey
+from malca.training.examples import draw_scene
 from malca.training.scorers import fit_scorer
 
 _NEAR = 0.3  # of the typical range
@@ -24,14 +24,14 @@ def fit_viewpoint_finder(
     backbone: KPFCN,
     points: int,
     sources: Mixture,
-    surveys: int,
+    scenes: int,
     seed: int,
 ) -> None:
     """Learns from the positions that its own search tries, in three rounds, and from the true one."""
     rng = np.random.default_rng([seed, 2])
     statistics, labels = [], []
-    for number in trange(surveys, unit="survey", desc="viewpoints", disable=None):
-        for scan in draw_survey(sources, rng)[:4]:
+    for number in trange(scenes, unit="scene", desc="viewpoints", disable=None):
+        for scan in draw_scene(sources, rng)[:4]:
             cloud = without_strays(torch.from_numpy(scan.points))
             viewpoint = None if scan.viewpoint is None else torch.from_numpy(scan.viewpoint)
             cloud, frame = normalize(cloud, voxel_size_for(cloud, points) * rng.lognormal(0.15, 0.28))
@@ -40,7 +40,7 @@ def fit_viewpoint_finder(
             )
             statistics.append(example[0])
             labels.append(example[1])
-        if number + 1 in (surveys // 8, surveys // 2, surveys):
+        if number + 1 in (scenes // 8, scenes // 2, scenes):
             fit_scorer(finder.scorer, statistics, torch.cat(labels), F.binary_cross_entropy_with_logits, seed)
 
 

@@ -28,12 +28,12 @@ from malca.scans.matched import MatchedPair
 from malca.scans.pair import ScanPair
 from malca.scans.prepared import PreparedScan
 from malca.simulation.posed import Mixture, PosedScan
-from malca.training.examples import draw_survey
+from malca.training.examples import draw_scene
 from malca.training.scorers import fit_scorer, minimize
 from malca.training.truth import TrueWarp, known_pairs
 
 _INLIER = 1.0  # cells of the matching level
-_PAIRS_PER_SURVEY, _PASSES, _PROPOSALS, _POINTS_PER_WARP = 3, 3, 3, 300
+_PAIRS_PER_SCENE, _PASSES, _PROPOSALS, _POINTS_PER_WARP = 3, 3, 3, 300
 _SPARSE_POINTS = (100, 4000)
 
 
@@ -43,12 +43,12 @@ class _Example(NamedTuple):
     labels: Tensor
 
 
-def fit_match_filter(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
+def fit_match_filter(registrar: MaLCARegistrar, sources: Mixture, scenes: int, seed: int) -> None:
     """First on the rematcher's output; then also on the matches that are guided by the warps which that gives."""
     rng, examples = np.random.default_rng([seed, 4]), []
     registrar.match_filter.use_inputs(registrar.match_filter.available)
     for again in (False, True)[: 1 + registrar.config.search]:
-        for _, matched, surfaces, truth in _pairs(registrar, sources, -(-surveys // 2), rng, False, whole_pairs=1):
+        for _, matched, surfaces, truth in _pairs(registrar, sources, -(-scenes // 2), rng, False, whole_pairs=1):
             if truth is not None:
                 examples += _filter_examples(registrar, matched, surfaces, truth, again)
         _fit(registrar.match_filter, examples, rng)
@@ -95,11 +95,11 @@ def _as_from_elsewhere(candidates: Candidates, labels: Tensor, rng: np.random.Ge
     return Candidates(F.pad(source[:, :6], (0, 1)), F.pad(target[:, :6], (0, 1)), 0 * cues), labels * ~swapped
 
 
-def fit_warp_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
+def fit_warp_verifier(registrar: MaLCARegistrar, sources: Mixture, scenes: int, seed: int) -> None:
     """On every proposal for pairs with a partial view; two whole shapes are judged by their bare surface."""
     evidence, labels, rng = [], [], np.random.default_rng([seed, 5])
     with torch.no_grad():
-        for _, matched, surfaces, truth in _pairs(registrar, sources, surveys, rng, strangers=True, whole_pairs=0):
+        for _, matched, surfaces, truth in _pairs(registrar, sources, scenes, rng, strangers=True, whole_pairs=0):
             warps = propose_warps(matched, surfaces, registrar.rematcher, registrar.match_filter, registrar.config.warp)
             for matches, motions in islice(warps, _PROPOSALS):
                 if rng.random() < 0.5:  # it judges the finished warp too
@@ -112,12 +112,12 @@ def fit_warp_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int,
     fit_scorer(registrar.verifier, evidence, torch.tensor(labels), loss, seed, steps=300)
 
 
-def fit_point_verifier(registrar: MaLCARegistrar, sources: Mixture, surveys: int, seed: int) -> None:
+def fit_point_verifier(registrar: MaLCARegistrar, sources: Mixture, scenes: int, seed: int) -> None:
     """On the warps that the pipeline returns, with its verdicts."""
     pipeline, evidence, labels, rng = registrar.pipeline(), [], [], np.random.default_rng([seed, 6])
     assert isinstance(pipeline, WarpPipeline)
     with torch.no_grad():
-        for pair, matched, surfaces, truth in _pairs(registrar, sources, surveys, rng, strangers=True, whole_pairs=1):
+        for pair, matched, surfaces, truth in _pairs(registrar, sources, scenes, rng, strangers=True, whole_pairs=1):
             found = pipeline.find(pair, matched, surfaces, start_from(None, matched, surfaces))
             rows = torch.from_numpy(rng.integers(len(surfaces.source.points), size=_POINTS_PER_WARP))
             evidence.append({name: figure[rows] for name, figure in pipeline.judge(found, 1.0)[2].items()})
@@ -139,24 +139,24 @@ def _rightness(error: Tensor) -> float:
 def _pairs(
     registrar: MaLCARegistrar,
     sources: Mixture,
-    surveys: int,
+    scenes: int,
     rng: np.random.Generator,
     strangers: bool,
     whole_pairs: int,
 ) -> Iterator[tuple[ScanPair, MatchedPair, SurfacePair, TrueWarp | None]]:
-    """Some pairs of each survey, among them at most ``whole_pairs`` of two whole shapes, which are slow.
+    """Some pairs of each scene, among them at most ``whole_pairs`` of two whole shapes, which are slow.
 
-    ``strangers`` adds some without a truth: with the survey before, and of noise.
+    ``strangers`` adds some without a truth: with the scene before, and of noise.
     """
     stranger, config, encoder = None, registrar.config, registrar.encoder()
-    for _ in trange(surveys, unit="survey", desc="warps", disable=None):
-        scans = draw_survey(sources, rng)[:3]
+    for _ in trange(scenes, unit="scene", desc="warps", disable=None):
+        scans = draw_scene(sources, rng)[:3]
         told = config.search and rng.random() < 0.9
         # Few points fit anything more easily, which the verifier must have seen.
         kept = int(np.exp(rng.uniform(*np.log(_SPARSE_POINTS)))) if strangers and rng.random() < 0.2 else None
         clouds = [_prepare(registrar, scan, kept, rng) for scan in scans]
         size = shared_voxel_size([cloud.own_size for cloud in clouds])
-        pairs = [(i, j, clouds[j]) for i, j in known_pairs(scans)[:_PAIRS_PER_SURVEY]]
+        pairs = [(i, j, clouds[j]) for i, j in known_pairs(scans)[:_PAIRS_PER_SCENE]]
         if strangers and stranger is not None and 0.5 < stranger.own_size / size < 2 and rng.random() < 0.4:
             pairs.append((0, -1, stranger))
         scan_pairs = [(i, j, ScanPair(clouds[i], target, size, encoder)) for i, j, target in pairs]

@@ -4,13 +4,13 @@ import torch
 
 from malca.geometry.scale import voxel_size_for
 from malca.geometry.strays import find_strays, without_strays
-from malca.simulation import simulate_survey
+from malca.simulation import simulate_scene
 from malca.simulation.faults import with_strays
-from malca.simulation.surveys import KINDS
+from malca.simulation.scenes import KINDS
 
 
 def one_scan(kind):
-    return simulate_survey(np.random.default_rng(1), kind, 1)[0].points
+    return simulate_scene(np.random.default_rng(1), kind, 1)[0].points
 
 
 @pytest.mark.parametrize("kind", KINDS)

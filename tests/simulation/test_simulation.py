@@ -3,9 +3,9 @@ import pytest
 from helpers import move
 from scipy.spatial import KDTree
 
-from malca.simulation import faults, simulate_pair, simulate_survey
+from malca.simulation import faults, simulate_pair, simulate_scene
 from malca.simulation.raycast import cast_rays
-from malca.simulation.surveys import KINDS
+from malca.simulation.scenes import KINDS
 
 
 def test_rays_equal_solving_for_every_triangle():
@@ -37,7 +37,7 @@ def test_a_floor_plan_is_flat():
 
 def test_an_unknown_kind_is_named():
     with pytest.raises(ValueError, match=r"'moon'.*airborne"):
-        simulate_survey(np.random.default_rng(0), "moon")
+        simulate_scene(np.random.default_rng(0), "moon")
 
 
 @pytest.mark.parametrize("seed", range(3))

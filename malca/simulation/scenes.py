@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from malca.ops.neighbors import NeighborIndex
 from malca.simulation import campaigns
 from malca.simulation.campaigns import Shots
-from malca.simulation.faults import spoil_survey
+from malca.simulation.faults import spoil_scene
 from malca.simulation.posed import PosedScan, true_places
 
 UNSEEN_STREAM = 99
@@ -21,7 +21,7 @@ _SPOILED_SHARE = 0.2
 
 class Kind(NamedTuple):
     campaign: Callable[[Generator], Shots]
-    share: float  # of the surveys of no stated kind
+    share: float  # of the scenes of no stated kind
     least_points: int = 2500
 
 
@@ -40,14 +40,14 @@ KINDS = {
 }
 
 
-def simulate_survey(rng: Generator, kind: str | None = None, count: int = 8) -> list[PosedScan]:
+def simulate_scene(rng: Generator, kind: str | None = None, count: int = 8) -> list[PosedScan]:
     """``count`` scans of one scene of a kind in `KINDS`, each in a random frame with its sensor at the origin.
 
-    Without a ``kind`` it draws one, and spoils a fifth of the surveys with strays, thinning or things that moved.
+    Without a ``kind`` it draws one, and spoils a fifth of the scenes with strays, thinning or things that moved.
     """
     if kind is None:
-        scans = simulate_survey(rng, str(rng.choice(list(KINDS), p=[each.share for each in KINDS.values()])), count)
-        return spoil_survey(rng, scans) if rng.random() < _SPOILED_SHARE else scans
+        scans = simulate_scene(rng, str(rng.choice(list(KINDS), p=[each.share for each in KINDS.values()])), count)
+        return spoil_scene(rng, scans) if rng.random() < _SPOILED_SHARE else scans
     if kind not in KINDS:
         raise ValueError(f"unknown kind of scene {kind!r}; choose from {', '.join(KINDS)}")
     return run_campaign(rng, KINDS[kind].campaign, count, KINDS[kind].least_points)
@@ -69,7 +69,7 @@ def simulate_pair(seed: int = 0, kind: str = "room", overlap: float = 0.5) -> tu
 
     Training draws from other random streams, so no seed gives a scene that the shipped weights have seen.
     """
-    scans = simulate_survey(np.random.default_rng([seed, UNSEEN_STREAM]), kind)
+    scans = simulate_scene(np.random.default_rng([seed, UNSEEN_STREAM]), kind)
     source, target = min(permutations(scans, 2), key=lambda pair: abs(_overlap(*pair) - overlap))
     return source.points, target.points, source.transform_to(target)
 

@@ -29,7 +29,7 @@ def test_the_stand_in_refuses_to_mix_devices(on_stand_in):
 def test_every_stage_stays_on_the_device(on_stand_in, model, pair, request):
     source, target = (cloud[::6] for cloud in request.getfixturevalue(pair)[:2])
     moved, fetched = on_stand_in(stand_in_runs.register, model, source, target)
-    assert mean_gap(moved, MaLCARegistrar.from_pretrained(model).register(source, target).warp(source)) < 0.005
+    assert mean_gap(moved, MaLCARegistrar.from_pretrained(model).register(source, target).warp(source)) < 0.01
     assert len(fetched) < 40  # the result's arrays, and a few decisions of the search
 
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from malca._tensors import gather
+from malca.geometry.patches import dot
 from malca.geometry.surface import Surface
 from malca.geometry.transforms import motion_jacobian, rotate, rotation_from_vector, to_matrix, transform
 from malca.matching.correspondences import Correspondences
 
 _LEAST_SCALE, _ROUGH = 0.1, 0.2
-_MOST_TRUST = 10.0
 _SETTLED, _TYPICAL_ARM = 0.01, 20.0
 
 
@@ -23,12 +23,11 @@ def refine_poses(
     correspondences: Correspondences,
     match_share: float,
     radii: Sequence[float],
-    variances: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """One Gauss-Newton step for each of the ``radii``, within which a source point finds its partner.
 
     The correspondences weigh ``match_share`` as much as the surface, and less where the surface fits closely: they are
-    coarse, and should not blur an exact scan. ``variances`` gives the relative noise of each source and target point.
+    coarse, and should not blur an exact scan.
     Returns the poses, and the mean distance ``(H,)`` that remains between the surfaces.
     """
     correspondences = correspondences._replace(
@@ -42,10 +41,6 @@ def refine_poses(
         weights = (nearest >= 0) * agreement.square()
         total = weights.sum(1, keepdim=True) + 1
         roughness = (weights * residuals.abs().clamp(max=radius / 4)).sum(1, keepdim=True) / total
-        if variances is not None:
-            variance = variances[0] + gather(variances[1], partners)
-            typical = ((weights * variance.log()).sum(1, keepdim=True) / total).exp()
-            weights = weights * (typical / variance).clamp(max=_MOST_TRUST)
         weights = weights / (1 + (residuals / (5 * roughness).clamp(_LEAST_SCALE, radius / 2)).square()).square()
         weighted = (rows * weights[..., None]).mT
         pull = (match_share * total * (roughness / _ROUGH).square().clamp(max=1) + 1e-2)[..., None]
@@ -66,20 +61,16 @@ def _surface_terms(points: Tensor, normals: Tensor, target: Surface, partners: T
     The residual is taken along the two ends' mean normal, so a curved surface sampled at different places has none.
     """
     other = gather(target.normals, partners)
-    agreement = _dot(normals, other)
+    agreement = dot(normals, other)
     direction = torch.addcmul(other, normals, agreement.sign()[..., None]) / 2
-    residuals = _dot(gather(target.points, partners) - points, direction)
+    residuals = dot(gather(target.points, partners) - points, direction)
     return torch.cat([torch.linalg.cross(points, direction), direction], -1), residuals, agreement
-
-
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b) @ a.new_ones(3)  # several times faster than a sum over so short an axis
 
 
 def _match_terms(poses: Tensor, correspondences: Correspondences) -> tuple[Tensor, Tensor]:
     moved = transform(poses, correspondences.source)
     offsets = correspondences.target - moved
-    weights = correspondences.weights / (1 + _dot(offsets, offsets) / 4).square()
+    weights = correspondences.weights / (1 + dot(offsets, offsets) / 4).square()
     rows = motion_jacobian(moved, torch.ones_like(weights))
     weighted = (rows * weights[..., None, None]).flatten(1, 2).mT
     return weighted @ rows.flatten(1, 2), weighted @ offsets.flatten(1)[..., None]

@@ -12,6 +12,7 @@ from torch import Tensor
 from malca.io import ReferenceFrame
 from malca.io.motion import Affine
 from malca.io.objects import move_like
+from malca.ops.pickling import PickledByValue
 from malca.ops.threads import fork_safe
 from malca.reporting.summaries import PairSummary
 from malca.scans.dense import DenseCloud
@@ -47,7 +48,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, eq=False)
-class Registration:
+class Registration(PickledByValue):
     """The pose, with ``target ≈ R @ source + t``, and how far to trust it.
 
     Attributes:

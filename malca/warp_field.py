@@ -17,6 +17,7 @@ from malca.io.blocks import row_blocks
 from malca.io.errors import regular_file
 from malca.io.motion import turn_normals
 from malca.ops.neighbors import NeighborIndex
+from malca.ops.pickling import PickledByValue
 from malca.scans.frame import Frame
 from malca.scans.inputs import as_points
 
@@ -26,7 +27,7 @@ _BLENDED, _FARTHEST = 4, 1e6
 
 
 @dataclass(frozen=True, eq=False)
-class WarpField:
+class WarpField(PickledByValue):
     """Call it on ``(N, 3)`` points in the source's frame to get their places in the target's, in float64.
 
     It holds samples of the source's surface, each with an affine motion. A point blends those of its four nearest,

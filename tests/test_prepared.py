@@ -1,6 +1,7 @@
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
-from malca import MaLCARegistrar
+from malca import MaLCARegistrar, WarpField
 
 
 def test_a_prepared_target_is_encoded_once_and_gives_the_same_pose(room, room_result):
@@ -77,6 +78,20 @@ def test_worker_processes(registrar, room, room_result, method):
         np.testing.assert_allclose(
             pool.apply_async(registrar.register, room[:2]).get(60).transform, room_result.transform, atol=1e-4
         )
+
+
+def test_results_and_scans_travel_without_shared_memory(registrar, room):
+    """Moving a tensor there hangs in a forked worker, but only if the parent has used several threads."""
+    target = registrar.prepare(room[1])
+    result = registrar.register(room[0], target)
+    field = WarpField(room[0][:9], room[0][:9] + 1, np.tile(np.eye(3), (9, 1, 1)))
+    moved = field(room[0][:50])
+    packed = bytes(ForkingPickler.dumps((target, result, field)))
+    assert b"torch.multiprocessing" not in packed
+    other_target, other_result, other_field = pickle.loads(packed)
+    np.testing.assert_array_equal(other_result.distances(room[0][:500]), result.distances(room[0][:500]))
+    np.testing.assert_array_equal(registrar.register(room[0], other_target).transform, result.transform)
+    np.testing.assert_array_equal(other_field(room[0][:50]), moved)
 
 
 @pytest.mark.parametrize("part", ["network.backbone.stem.linear.weight", "viewpoint_finder.scorer.linear.bias"])

@@ -17,6 +17,7 @@ from malca.geometry.scale import robust_center, sample_rows, voxel_size_for
 from malca.geometry.strays import find_strays
 from malca.geometry.surface import Surface
 from malca.ops.neighbors import NeighborIndex
+from malca.ops.pickling import PickledByValue
 from malca.scans.dense import DenseCloud, DenseMesh
 from malca.scans.encoded import EncodedScan
 from malca.scans.frame import Frame
@@ -26,7 +27,7 @@ _FINEST, _COARSEST = 16, 40  # how far a given voxel size may be from the cloud'
 
 
 @dataclass(eq=False)
-class PreparedScan:
+class PreparedScan(PickledByValue):
     """What `MaLCARegistrar.prepare` returns. Pass it to that registrar's ``register`` in place of the cloud."""
 
     cloud: CleanCloud = field(repr=False)

@@ -26,9 +26,8 @@ class SearchConfig:
 
     attempts: tuple[Attempt, ...] = (
         Attempt(1.6, "origin", 0.95, matches=1000, hypotheses=128, finalists=10, least_support=0.5),
-        Attempt(1.0, "best", 0.9),
-        Attempt(0.75, "best", 0.8),
-        Attempt(1.25, "none", 0.0),
+        Attempt(1.25, "best", 0.8),
+        Attempt(0.95, "best", 0.0),
     )
     candidates: int = 5  # carried from one attempt to the next, and returned
     same_pose: float = 3.0  # voxels; poses that put the source closer than this are one

@@ -4,18 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._tensors import gather
 from malca.ops.eigen import symmetric_eigen
+from malca.ops.patches import principal_axes
 from malca.ops.sums import sum_by_label
 
 
 def fit_normals(points: Tensor, rows: Tensor) -> Tensor:
     """Normals ``(N, 3)`` of the neighbourhoods ``points[rows]``, with ``rows`` ``(N, K)``. Short on lines and blobs."""
-    patches = gather(points, rows)
-    patches = patches - patches.new_full((len(rows), 1, rows.shape[1]), 1 / rows.shape[1]) @ patches
-    spread, axes = symmetric_eigen(patches.mT @ patches)
+    _, spread, axes = principal_axes(points, rows)
     planarity = (spread[:, 1] - spread[:, 0]) / spread[:, 2].clamp(min=1e-12)
-    return axes[..., 0] * (4 * planarity).clamp(0, 1).sqrt()[:, None]
+    return axes[:, 0] * (4 * planarity).clamp(0, 1).sqrt()[:, None]
 
 
 def pool_normals(normals: Tensor, labels: Tensor, count: int) -> Tensor:

@@ -2,17 +2,19 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from malca._tensors import gather
+from malca.ops.jit import as_array, kernel
 from malca.ops.patches import principal_axes
 
 # Ratios of a patch's variances.
 _THIN, _NARROW = 0.25, 0.06  # least over middle, below which it is flat; middle over greatest, below which it is a line
 _NARROW_IF_FLAT = 0.2
 _AS_THIN = 1.5  # along a coarser normal over the least, up to which the patch does not contradict that normal
+_PLANAR = 0.8  # the squared length of a coarser normal from which it is believed
 
 
 class Patches(NamedTuple):
@@ -82,25 +84,45 @@ class Patches(NamedTuple):
 def fit_patches(
     points: Tensor, cloud: Tensor, neighbors: Tensor, coarse_normals: Tensor, flat: bool = False
 ) -> Patches:
-    """Of ``points`` ``(N, 3)`` whose ``neighbors`` ``(N, K)`` are rows of the ``cloud``.
+    """Of ``points`` ``(N, 3)`` whose ``neighbors`` ``(N, K)`` are rows of the ``cloud``, all on the CPU.
 
     ``coarse_normals`` ``(N, 3)``, from wider neighbourhoods and short where those are no planes, are taken wherever
     the patch does not contradict them. They are steadier under noise, and see the surface under a scanner's ring.
     In a ``flat`` cloud, such as a 2D scan, a line is no ring but the thing itself.
     """
-    centers, variances, axes = principal_axes(cloud, neighbors)
-    least, middle, greatest = variances.unbind(1)
-    line = middle <= (_NARROW_IF_FLAT if flat else _NARROW) * greatest
-    coarse = F.normalize(coarse_normals, dim=1)
-    across = dot(dot(axes, coarse[:, None]).square(), variances)
-    adopted = (dot(coarse_normals, coarse_normals) > 0.8) & (across <= _AS_THIN * torch.where(line, middle, least))
-    adopted &= ~(line & flat)
-    volume = (least > _THIN * middle) & ~line & ~adopted
-    axes = torch.cat([torch.where(adopted[:, None], coarse, axes[:, 0])[:, None], axes[:, 1:]], 1)
-    variances = torch.stack([torch.where(adopted, across, least), middle, greatest], 1)
-    return Patches.of(points, axes, variances, line & ~adopted, volume, dot(centers - points, axes[:, 0]))
+    table = np.empty((len(points), 18), np.float32)
+    _classify(*map(as_array, (points, *principal_axes(cloud, neighbors), coarse_normals)), flat, table)
+    return Patches(torch.from_numpy(table))
+
+
+@kernel
+def _classify(
+    points: np.ndarray, centers: np.ndarray, variances: np.ndarray, axes: np.ndarray, coarse: np.ndarray, flat: bool,
+    table: np.ndarray,
+) -> None:  # fmt: skip
+    for i in range(len(points)):
+        least, middle, greatest = variances[i, 0], variances[i, 1], variances[i, 2]
+        line = middle <= (_NARROW_IF_FLAT if flat else _NARROW) * greatest
+        x, y, z = coarse[i, 0], coarse[i, 1], coarse[i, 2]
+        squared, across = x * x + y * y + z * z, 0.0
+        for axis in range(3):
+            along = axes[i, axis, 0] * x + axes[i, axis, 1] * y + axes[i, axis, 2] * z
+            across += along * along * variances[i, axis] / max(squared, 1e-12)
+        adopted = squared > _PLANAR and across <= _AS_THIN * (middle if line else least) and not (line and flat)
+        row = table[i]
+        row[12], row[13], row[14] = across if adopted else least, middle, greatest
+        row[15], row[16], row[17] = line and not adopted, least > _THIN * middle and not line and not adopted, 0
+        for k in range(3):
+            normal = coarse[i, k] / np.sqrt(squared) if adopted else axes[i, 0, k]
+            row[k], row[3 + k], row[6 + k], row[9 + k] = points[i, k], normal, axes[i, 1, k], axes[i, 2, k]
+            row[17] += (centers[i, k] - points[i, k]) * normal
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """Over a last axis of 3; several times faster than a sum over so short an axis."""
     return (a * b) @ a.new_ones(3)
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """``F.normalize`` over a last axis of 3, as much faster."""
+    return vectors * dot(vectors, vectors).clamp_(min=1e-24).rsqrt_()[..., None]

@@ -81,7 +81,9 @@ def weighted_svd(source: Tensor, target: Tensor, weights: Tensor | None = None) 
 
 def fit_from_moments(covariance: Tensor, source_mean: Tensor, target_mean: Tensor) -> RigidFit:
     """`weighted_svd`, given the means ``(..., 3)`` and the covariance ``(..., 3, 3)`` of target (rows) with source."""
-    rotation, values, _ = _NearestRotation.apply(covariance)
+    # Going through autograd costs more than a small batch's arithmetic.
+    plain = can_branch() and torch.is_inference_mode_enabled()
+    rotation, values, _ = (_NearestRotation.forward if plain else _NearestRotation.apply)(covariance)
     valid = values[..., 1] + values[..., 2] > _least_sum(values)
     return RigidFit(rotation, target_mean - (rotation * source_mean[..., None, :]).sum(-1), valid)
 

@@ -2,12 +2,12 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from malca._tensors import gather
-from malca.ops.eigen import symmetric_eigen
 from malca.ops.neighbors import NeighborIndex
+from malca.ops.patches import principal_axes
 from malca.ops.voxels import voxel_pool
 
 _SAMPLE = 40_000
@@ -17,11 +17,16 @@ _FOLIAGE = 0.16, 0.21  # median roundness: the most cluttered rooms stay below t
 
 def sample_rows(points: Tensor, count: int) -> Tensor:
     """At most ``count`` rows, the same on every call, with no period that could lock on to a scanner's lines."""
-    if len(points) <= count:
-        return points
-    steps = torch.arange(count, dtype=torch.float64, device=points.device)
-    jitter = (steps.square() * (math.sqrt(5) - 1) / 2).frac()
-    return points[((steps + jitter) * (len(points) / count)).long().clamp(max=len(points) - 1)]
+    return points if len(points) <= count else points.index_select(0, spread_rows(len(points), count, points.device))
+
+
+def spread_rows(length: int, count: int, device: torch.device | None = None) -> Tensor:
+    """The rows that `sample_rows` takes from that many."""
+    steps = np.arange(min(count, length), dtype=float)
+    if length > count:
+        turns = steps * steps * (math.sqrt(5) - 1) / 2
+        steps = np.minimum((steps + (turns - np.floor(turns))) * (length / max(count, 1)), length - 1)
+    return torch.from_numpy(steps.astype(np.int64)).to(device)
 
 
 def robust_center(points: Tensor) -> Tensor:
@@ -52,9 +57,7 @@ def voxel_size_for(points: Tensor, budget: int, center: Tensor | None = None) ->
 
 def roundness(points: Tensor, rows: Tensor) -> Tensor:
     """``(N,)``: the least variance of each patch ``points[rows]`` over its greatest. 0 on a plane, 1 in a ball."""
-    patches = gather(points, rows)
-    patches = patches - patches.mean(1, keepdim=True)
-    spread = symmetric_eigen(patches.mT @ patches)[0]
+    spread = principal_axes(points, rows)[1]
     return spread[:, 0] / spread[:, 2].clamp(min=1e-30)
 
 

@@ -32,19 +32,14 @@ class NeighborIndex:
 
         Where fewer than ``k`` points lie within ``radius``, the rest are infinity and -1.
         """
-        flat = queries.detach().reshape(-1, 3).float()
+        shape = *queries.shape[:-1], k
         if self._tree is None:
-            distances, rows = nearest_by_force(self.points, flat, k, radius, self._backend)
-        else:
-            distances, rows = (
-                torch.empty(len(flat), k, dtype=torch.float32),
-                torch.empty(len(flat), k, dtype=torch.long),
-            )
-            outputs = distances.numpy(), rows.numpy()
-            run_split(
-                _search, len(flat), *self._tree, as_array(flat), np.float32(radius), *outputs, grain=4000 // k + 1
-            )
-        return distances.view(*queries.shape[:-1], k), rows.view(*queries.shape[:-1], k)
+            found = nearest_by_force(self.points, queries.detach().reshape(-1, 3).float(), k, radius, self._backend)
+            return found[0].view(shape), found[1].view(shape)
+        flat = as_array(queries).reshape(-1, 3)
+        distances, rows = np.empty((len(flat), k), np.float32), np.empty((len(flat), k), np.int64)
+        run_split(_search, len(flat), *self._tree, flat, np.float32(radius), distances, rows, grain=4000 // k + 1)
+        return torch.from_numpy(distances.reshape(shape)), torch.from_numpy(rows.reshape(shape))
 
 
 def _nearest_torch(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:

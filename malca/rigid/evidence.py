@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca._tensors import gather
-from malca.geometry.scale import sample_rows
+from malca.geometry.patches import dot, unit
+from malca.geometry.scale import spread_rows
 from malca.geometry.surface import stiffness
-from malca.geometry.transforms import invert, rotate, transform
+from malca.geometry.transforms import invert, rotate, to_matrix, transform
 from malca.ops.sums import sum_by_label
 from malca.ops.voxels import voxel_pool
 from malca.scans.encoded import EncodedScan
@@ -24,9 +25,10 @@ _ONE_WAY = (
 )  # fmt: skip
 EVIDENCE = (
     *(f"{end}_{name}" for end in ("min", "max") for name in _ONE_WAY), "inliers", "weighted_inliers", "close_inliers",
-    "inlier_spread", "inlier_places", "inlier_confidence", "scales",
+    "inlier_spread", "inlier_places", "inlier_confidence",
 )  # fmt: skip
-_PROBES, _REACH, _PLACE = 700, 4.0, 6.0
+_PROBES = 700
+_TOUCHING, _REACH, _PLACE = 1.4, 4.0, 6.0  # voxels
 
 
 class Probes(NamedTuple):
@@ -39,8 +41,18 @@ class Probes(NamedTuple):
     baseline: Tensor  # (P,), the log of a probe's mean affinity to the other cloud
 
 
-def gather_evidence(pair: MatchedPair, poses: Tensor) -> dict[str, Tensor]:
-    """Each of `EVIDENCE` ``(H,)`` for ``poses`` ``(H, 4, 4)``; the same if source and target change places."""
+def evidence_by_scale(pair: MatchedPair, poses: Tensor) -> dict[str, Tensor]:
+    """`gather_evidence` ``(S, H)`` at each of the pair's scales. Their errors differ, so their mean verdict is better
+    than one on their fused features."""
+    found = [
+        gather_evidence(each, to_matrix(poses[:, :3, :3], poses[:, :3, 3] * (pair.voxel_size / each.voxel_size)))
+        for each in pair.fused or (pair,)
+    ]
+    return dict(zip(EVIDENCE, torch.stack(found, 1), strict=True))
+
+
+def gather_evidence(pair: MatchedPair, poses: Tensor) -> Tensor:
+    """``(len(EVIDENCE), H)`` for ``poses`` ``(H, 4, 4)``; the same if source and target change places."""
     source, target, matches = _probes(pair, 0), _probes(pair, 1), pair.match_set
     ways = _one_way(poses, source, target), _one_way(invert(poses), target, source)
     low, high = torch.stack([way[name] for way in ways for name in _ONE_WAY]).unflatten(0, (2, -1)).aminmax(dim=0)
@@ -51,9 +63,9 @@ def gather_evidence(pair: MatchedPair, poses: Tensor) -> dict[str, Tensor]:
     places = sum_by_label(inliers.T, _places(ends), len(ends)).clamp(max=1).sum(0)
     support = [
         inliers.sum(1), inliers @ matches.weights, matches.inliers(poses, 1.3).sum(1), spread, places,
-        inliers @ pair.matches.scores[0].sqrt(), torch.full_like(spread, pair.scales - 1),
+        inliers @ pair.matches.scores[0].sqrt(),
     ]  # fmt: skip
-    return dict(zip(EVIDENCE, (*low, *high, *torch.stack(support).log1p()), strict=True))
+    return torch.cat([low, high, torch.stack(support).log1p()])
 
 
 def _places(points: Tensor) -> Tensor:
@@ -65,68 +77,64 @@ def _probes(pair: MatchedPair, side: int) -> Probes:
     vectors, other_size = pair.vectors[side], len(pair.vectors[1 - side])
     # A map keeps the density of probes that a scan of its partner's size would have.
     count = int(_PROBES * max(1, math.sqrt(len(vectors) / other_size)))
-    rows = sample_rows(torch.arange(len(vectors), device=vectors.device), count)
+    rows = spread_rows(len(vectors), count, vectors.device)
     baseline = pair.log_partitions[side][rows] - math.log(other_size)
     return Probes(pair.scans[side], vectors, rows, pair.overlap_logits[side][rows].sigmoid(), baseline)
 
 
 def _one_way(poses: Tensor, own: Probes, other: Probes) -> dict[str, Tensor]:
     level, surface = own.scan.level, other.scan.surface
-    moved, normals = transform(poses, level.points[own.rows]), rotate(poses, level.normals[own.rows])
-    distances, nearest = surface.tree.query(moved, 1, _REACH)
-    pose, probe = (nearest[..., 0] >= 0).nonzero().unbind(1)
-    distance, partner = distances[pose, probe, 0], nearest[pose, probe, 0]
-    point, normal, other_normal = (
-        moved[pose, probe],
-        normals[pose, probe],
-        F.normalize(surface.normals[partner], dim=-1),
+    points = gather(level.points, own.rows)
+    moved, normals = transform(poses, points), rotate(poses, gather(level.normals, own.rows))
+    distances, nearest = (each[..., 0] for each in surface.tree.query(moved, 1, _REACH))
+    partners = nearest.clamp(min=0)
+    across = gather(unit(surface.normals), partners)
+    heights, contact = dot(gather(surface.points, partners) - moved, across).abs(), distances < _TOUCHING
+    off_surface = ((heights > 1) & (heights > 0.8 * distances)).sum(1)  # over the other's surface, not past its rim
+
+    touching = contact.flatten().nonzero()[:, 0]
+    pose, probe = touching // len(own.rows), touching % len(own.rows)
+    height, partner, normal, other_normal = (
+        gather(each.flatten(0, 1), touching) for each in (heights, partners, normals, across)
     )
-    height = ((surface.points[partner] - point) * other_normal).sum(-1).abs()
-    cosine = (F.normalize(normal, dim=-1) * other_normal).sum(-1)
-    facing = cosine * level.facing[own.rows][probe] * other.scan.encoding.pyramid[0].facing[partner]
-    features = gather(own.vectors, own.rows[probe]), gather(other.vectors, other.scan.nearest_feature[partner])
-    likeness = (features[0] * features[1]).sum(-1) - own.baseline[probe]
-
-    touching = (distance < 1.4).float()
-    above = ((height > 1) & (height > 0.8 * distance)).float()  # over the other's surface, not past its rim
-    when_touching = [
-        torch.ones_like(height), height, cosine.abs(), (cosine.abs() < 0.7).float(), (facing < -0.3).float(),
-        own.overlap[probe],
-        likeness.clamp(min=-6), F.softplus(likeness - 2), (likeness > 3).float(), (likeness < -2).float(),
+    rows, overlap, baseline = (gather(each, probe) for each in (own.rows, own.overlap, own.baseline))
+    cosine = dot(unit(normal), other_normal)
+    facing = cosine * gather(level.facing, rows) * gather(other.scan.encoding.pyramid[0].facing, partner)
+    features = gather(own.vectors, rows), gather(other.vectors, gather(other.scan.nearest_feature, partner))
+    likeness = features[0].mul_(features[1]).sum(-1) - baseline
+    terms = [
+        torch.ones_like(height), height, cosine.abs(), cosine.abs() < 0.7, facing < -0.3, overlap,
+        likeness.clamp(min=-6), F.softplus(likeness - 2), likeness > 3, likeness < -2, overlap * likeness.clamp(-4, 5),
     ]  # fmt: skip
-    terms = torch.cat([torch.stack(when_touching, 1) * touching[:, None], above[:, None]], 1)
-    sums = sum_by_label(terms, pose, len(poses))
-    count, _, _, crossing, opposed, expected, _, alike, distinctive, unlike, off_surface = sums.unbind(1)
-    means = sums / (count[:, None] + 3)
+    sums = torch.stack(terms) @ (pose[:, None] == torch.arange(len(poses), device=pose.device)).float()
+    count, _, _, crossing, opposed, expected, _, alike, distinctive, unlike, gain = sums
+    means = sums / (count + 3)
 
-    contact = (distances[..., 0] < 1.4).float()
     violating = hidden = torch.zeros_like(count)
     if other.scan.free_space is not None:
-        seen_through, behind = other.scan.free_space.classify(moved)
-        violating, hidden = (seen_through & (distances[..., 0] > 2)).sum(1), (behind & (distances[..., 0] > 2)).sum(1)
+        violating, hidden = ((each & (distances > 2)).sum(1) for each in other.scan.free_space.classify(moved))
 
-    patch = _places(level.points[own.rows])
+    patch = _places(points)
     patches = int(patch.max()) + 1
-    telling = sum_by_label(((likeness > 3) * touching)[:, None], pose * patches + patch[probe], len(poses) * patches)
-    gain = sum_by_label((own.overlap[probe] * touching * likeness.clamp(-4, 5))[:, None], pose, len(poses))[:, 0]
+    telling = sum_by_label((likeness > 3).float(), pose * patches + gather(patch, probe), len(poses) * patches)
 
     def constant(value: float | Tensor) -> Tensor:
-        return torch.zeros_like(count) + value
+        return count.new_full(count.shape, float(value))
 
     def rate(part: Tensor) -> Tensor:
         return (part / (count + 3) + 0.01).log()
 
-    least, second = (stiffness(moved, normals, contact)[:, :2] * count[:, None]).log1p().unbind(1)
+    least, second = (stiffness(moved, normals, contact.float())[:, :2] * count[:, None]).log1p().unbind(1)
     return {
         "contacts": count.log1p(),
         "alike": alike.log1p(),
         "distinctive": distinctive.log1p(),
         "violations": violating.float().log1p(),
-        "mean_height": means[:, 1],
-        "mean_cosine": means[:, 2],
-        "mean_expected_overlap": means[:, 5],
-        "mean_likeness": means[:, 6],
-        "mean_alike": means[:, 7],
+        "mean_height": means[1],
+        "mean_cosine": means[2],
+        "mean_expected_overlap": means[5],
+        "mean_likeness": means[6],
+        "mean_alike": means[7],
         "crossing_rate": rate(crossing),
         "opposed_rate": rate(opposed),
         "unlike_rate": rate(unlike),

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from malca.config.search import SearchConfig
 from malca.nn.scorer import Scorer
-from malca.rigid.evidence import gather_evidence
+from malca.rigid.evidence import evidence_by_scale
 from malca.rigid.finalists import polish
 from malca.rigid.search import Candidates
 from malca.scans.matched import fuse_scales
@@ -27,7 +27,7 @@ def candidate_near(pair: ScanPair, verifier: Scorer, initial: Tensor, config: Se
         poses = polish(
             matched, torch.cat([start, polish(matched, start, replace(config, polish_radii=_FROM_AFAR))]), config
         )
-        log_odds = verifier(gather_evidence(matched, poses)).clamp(max=config.beyond_doubt)
+        log_odds = verifier(evidence_by_scale(matched, poses)).mean(0).clamp(max=config.beyond_doubt)
         best = int(log_odds[1] > log_odds[0] + _CLEARLY_BETTER)
         found = Candidates(matched, poses[best, None], log_odds[best, None])
         if found.chances[0] >= attempt.enough:

@@ -10,13 +10,11 @@ from torch import Tensor
 from malca.config.search import SearchConfig
 from malca.matching.hypotheses import distinct_poses, pose_distances
 from malca.nn.scorer import Scorer
-from malca.rigid.evidence import gather_evidence
+from malca.rigid.evidence import evidence_by_scale
 from malca.rigid.finalists import is_upright, propose_finalists
 from malca.rigid.rematching import pull_in
 from malca.scans.matched import MatchedPair, fuse_scales
 from malca.scans.pair import ScanPair
-
-_FUSION_BIAS = 2.75  # log odds: a stored verifier that was fitted on single scales believes fused ones too readily
 
 
 class Candidates(NamedTuple):
@@ -36,7 +34,7 @@ class Round(NamedTuple):
     """What one attempt weighed, and what it kept."""
 
     finalists: Tensor  # (F, 4, 4)
-    evidence: dict[str, Tensor]  # each (F,)
+    evidence: dict[str, Tensor]  # each (S, F), for the scales so far
     candidates: Candidates
 
 
@@ -53,7 +51,7 @@ def search_poses(pair: ScanPair, verifier: Scorer, initial: Tensor | None, confi
 
 
 def search_rounds(pair: ScanPair, verifier: Scorer, initial: Tensor | None, config: SearchConfig) -> Iterator[Round]:
-    """Each attempt adds a scale. The scores of all scales so far, fused, both propose the poses and judge them."""
+    """Each attempt adds a scale. The scales so far propose poses together, and each judges them on its own."""
     scales: dict[float, MatchedPair] = {}
     found = None
     for attempt in config.attempts:
@@ -64,10 +62,9 @@ def search_rounds(pair: ScanPair, verifier: Scorer, initial: Tensor | None, conf
         believed = torch.stack([fused.to_working(pose) for pose in (torch.eye(4), initial) if pose is not None])
         leaders = believed[:0] if found is None else fused.to_working(found.matched.to_caller(found.poses))
         finalists = propose_finalists(fused, attempt, torch.cat([believed, leaders]), config, pair.up)
-        evidence = gather_evidence(fused, finalists)
+        evidence = evidence_by_scale(fused, finalists)
         same = config.same_pose * pair.voxel_size / fused.voxel_size
-        logits = verifier(evidence) - _FUSION_BIAS * (fused.scales > 1 and "scales" not in verifier.inputs)
-        found = _leading(fused, finalists, logits, believed, same, config)
+        found = _leading(fused, finalists, verifier(evidence).mean(0), believed, same, config)
         yield Round(finalists, evidence, found)
 
 

@@ -11,7 +11,7 @@ from typing_extensions import override
 from malca._tensors import gather
 from malca.geometry.mesh import Mesh
 from malca.geometry.patches import Patches, dot, fit_patches
-from malca.geometry.scale import sample_rows
+from malca.geometry.scale import sample_rows, spread_rows
 from malca.geometry.surface import Surface
 from malca.geometry.triangles import nearest_on_triangles
 from malca.ops.neighbors import NeighborIndex
@@ -58,7 +58,7 @@ class DenseCloud:
 
     @cached_property
     def _typical(self) -> Patches:
-        return self.patches(sample_rows(torch.arange(len(self.points)), 200))
+        return self.patches(spread_rows(len(self.points), 200))
 
     @cached_property
     def thickness(self) -> float:
@@ -72,7 +72,8 @@ class DenseCloud:
 
     def patches(self, rows: Tensor) -> Patches:
         wanted = rows.numpy()
-        if len(new := np.unique(wanted[~self._fitted[wanted]])):
+        if len(new := np.sort(wanted[~self._fitted[wanted]])):
+            new = new[np.r_[True, new[1:] != new[:-1]]]  # several times faster than np.unique
             # Threads may fit a patch twice, but never read half of one.
             self._table[new] = self._fit(torch.from_numpy(new)).table.numpy()
             self._fitted[new] = True

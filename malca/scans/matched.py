@@ -29,12 +29,16 @@ class MatchedPair:
     target: EncodedScan
     vectors: list[Tensor]  # (N, C), whose dot products are the matching scores
     overlap_logits: list[Tensor]  # (N,)
-    scales: int = 1  # how many were fused
+    fused: tuple["MatchedPair", ...] = ()  # the single scales, if this is the mean of several
     trusts_viewpoints: bool = True  # whether matches must also agree on which side of a surface was seen
 
     @property
     def scans(self) -> tuple[EncodedScan, EncodedScan]:
         return self.source, self.target
+
+    @property
+    def scales(self) -> int:
+        return len(self.fused) or 1
 
     @property
     def voxel_size(self) -> float:
@@ -112,7 +116,7 @@ def fuse_scales(pairs: Sequence[MatchedPair]) -> MatchedPair:
         stacked = torch.stack([own, *resampled], 1)  # (N, scales, 1 + C)
         vectors.append(stacked[..., 1:].flatten(1) / math.sqrt(len(pairs)))
         logits.append(stacked[..., 0].mean(1))
-    return MatchedPair(first.network, first.source, first.target, vectors, logits, len(pairs))
+    return MatchedPair(first.network, first.source, first.target, vectors, logits, tuple(pairs))
 
 
 def rematch(pair: MatchedPair, rematcher: LocalRematcher, matches: Matches, scale: float = 1.0) -> Matches:

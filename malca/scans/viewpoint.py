@@ -14,7 +14,7 @@ from malca._tensors import gather
 from malca.config.search import ViewpointRule
 from malca.geometry.pyramid import Pyramid
 from malca.geometry.range_image import RangeImages, dilate
-from malca.geometry.scale import sample_rows
+from malca.geometry.scale import sample_rows, spread_rows
 from malca.geometry.transforms import sphere_points
 from malca.nn.scorer import Scorer
 
@@ -108,7 +108,7 @@ def _image_statistics(points: Tensor, candidates: Tensor) -> Tensor:
 
 def _surface_statistics(pyramid: Pyramid, candidates: Tensor) -> Tensor:
     level = pyramid[1]
-    rows = sample_rows(torch.arange(len(level.points), device=candidates.device), 1000)
+    rows = spread_rows(len(level.points), 1000, candidates.device)
     points, normals, near = level.points[rows], level.normals[rows], level.neighbors[rows, :9].long()
     ranges = torch.cdist(candidates, points).clamp(min=1e-3)
     heights = candidates @ normals.T - (points * normals).sum(-1)
@@ -124,7 +124,7 @@ def _surface_statistics(pyramid: Pyramid, candidates: Tensor) -> Tensor:
     centered = centered / centered.std(1, keepdim=True, correction=0).clamp(min=1e-3)
     inward = ((points.mean(0) - points) * normals).sum(-1) / radius
     side = cosines.sign()
-    anchors = sample_rows(torch.arange(len(points), device=points.device), 250)
+    anchors = spread_rows(len(points), 250, points.device)
     over = normals @ points[anchors].T - (points * normals).sum(-1, keepdim=True)  # (N, A) heights over each plane
     lopsided = (over / 2).tanh().mean(1) * flatness
     level_with = (over.abs() < 1).float().mean(1)

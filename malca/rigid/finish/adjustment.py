@@ -126,9 +126,9 @@ def weighted_median(values: Tensor, weights: Tensor) -> Tensor:
     if not len(values):
         return values.new_ones(())
     stride = len(values) // _MEDIAN_OF + 1
-    values, order = values[::stride].sort()
-    totals = weights[::stride][order].cumsum(0)
-    return values[torch.searchsorted(totals, totals[-1] / 2).clamp(max=len(values) - 1)]
+    order = values.numpy()[::stride].argsort()
+    totals = weights.numpy()[::stride][order].cumsum()
+    return values[stride * int(order[min(totals.searchsorted(totals[-1] / 2), len(order) - 1)])]
 
 
 def _match_terms(pose: Tensor, matches: Correspondences | None, weight: float, scaled: bool) -> tuple[Tensor, Tensor]:

@@ -4,11 +4,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from malca._tensors import gather
-from malca.geometry.patches import Patches, dot
+from malca.geometry.patches import Patches, dot, unit
 from malca.geometry.transforms import rotate, transform
 from malca.scans.dense import DenseCloud
 
@@ -64,14 +63,12 @@ class Contacts:
         # Where most patches are lines, as in a 2D scan, the direction that tells poses apart is the second axis.
         self.of_lines = int(self._guide.is_line.sum()) > _LINES_COUNT * len(self)
         axis = int(self.of_lines)
-        normals, self._target_normals = (
-            F.normalize(rotate(self.pose, self.source.axes[:, axis]), dim=1),
-            self.target.axes[:, axis],
-        )
+        normals = unit(rotate(self.pose, self.source.axes[:, axis]))
+        self._target_normals = self.target.axes[:, axis].contiguous()
         cosines = dot(normals, self._target_normals)
         self._signs, self.cosines = torch.ones_like(cosines).copysign(cosines), cosines.abs()
         self._source_normals = normals * self._signs[:, None]
-        self.normals = F.normalize(torch.lerp(self._source_normals, self._target_normals, self.target_share), dim=1)
+        self.normals = unit(torch.lerp(self._source_normals, self._target_normals, self.target_share))
         self.places = transform(self.pose, self.source.points)
         self._offsets = self.target.points - self.places
         self.heights = dot(self._offsets, self.normals)
@@ -135,7 +132,7 @@ class Contacts:
         count = int(self.over.sum())
         line, volume = line & self.of_lines, volume & (volume.sum() > _VOLUMES_COUNT * count)
         if line.any() or volume.any():
-            axes = guide.axes if self.target_share else F.normalize(rotate(self.pose, guide.axes), dim=2)
+            axes = guide.axes if self.target_share else unit(rotate(self.pose, guide.axes))
             parts += [self._across(axes, axis, holds) for axis, holds in enumerate([line | volume] * 2 + [volume])]
         return Equations(*map(torch.cat, zip(*parts, strict=True)))
 

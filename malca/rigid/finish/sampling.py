@@ -5,7 +5,7 @@ from torch import Tensor
 
 from malca._tensors import gather
 from malca.geometry.motions import leverages, plane_jacobian
-from malca.geometry.scale import sample_rows
+from malca.geometry.scale import spread_rows
 from malca.geometry.transforms import transform
 from malca.rigid.finish.contacts import Samples, Scans, target_share
 from malca.scans.dense import DenseCloud
@@ -34,7 +34,7 @@ def sample_by_leverage(scan: DenseCloud, wanted: Tensor, count: int) -> Tensor:
     coarse = scan.coarse
     need = leverages(plane_jacobian(coarse.points, coarse.normals * wanted[:, None]))
     need = (need + _EVEN_SHARE * need[wanted].mean() + 1e-9) * wanted
-    rows = sample_rows(torch.arange(len(scan.points)), int(_DRAWN * count / float(wanted.float().mean())))
+    rows = spread_rows(len(scan.points), int(_DRAWN * count / float(wanted.float().mean())))
     voxels = coarse.tree.query(gather(scan.points, rows))[1][:, 0]
     need = gather(need, voxels)
     if need.count_nonzero() <= count:

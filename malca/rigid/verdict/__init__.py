@@ -12,7 +12,7 @@ from malca.config import Config
 from malca.matching.hypotheses import MatchSet, pose_distances
 from malca.nn.scorer import Scorer
 from malca.reporting.verdict import Doubt, Motion
-from malca.rigid.evidence import gather_evidence
+from malca.rigid.evidence import evidence_by_scale
 from malca.rigid.finish import Finish, Fit
 from malca.rigid.search import Candidates
 from malca.rigid.verdict.distortions import find_distortion
@@ -68,10 +68,8 @@ class Judge:
         points, search = self.finish.scans[0].coarse.points, self.config.pose_search
         found = found[pose_distances(found.float(), poses.float(), points).amin(1) > search.same_pose]
         if len(found):
-            logits = self.verifier(
-                gather_evidence(candidates.matched, torch.cat([poses[:1], found]).to(candidates.poses))
-            )
-            logits = logits.cpu().clamp(max=search.beyond_doubt)
+            evidence = evidence_by_scale(candidates.matched, torch.cat([poses[:1], found]).to(candidates.poses))
+            logits = self.verifier(evidence).mean(0).cpu().clamp(max=search.beyond_doubt)
             behind = (logits[1:] - logits[0]).clamp(max=0) - (search.initial_prior if self.initial is not None else 0)
             poses, log_odds = torch.cat([poses, found]), torch.cat([log_odds, log_odds[0] + behind])
         return leader, poses, log_odds

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from malca.config import VerdictConfig
 from malca.geometry.patches import Patches
-from malca.geometry.scale import sample_rows
+from malca.geometry.scale import spread_rows
 from malca.geometry.transforms import rotate, transform
 from malca.matching.hypotheses import distinct_poses, pose_distances
 from malca.rigid.finish import Finish, Fit
@@ -87,7 +87,7 @@ class Leader:
         if source.exact or target.exact or 1 / _SPARSE < (source.spacing / target.spacing) < _SPARSE:
             return own, other
         sparse = max(source, target, key=lambda scan: scan.spacing)
-        rows = sample_rows(torch.arange(len(sparse.points)), 2 * self.config.probes)
+        rows = spread_rows(len(sparse.points), 2 * self.config.probes)
         return (rows, other[:0]) if sparse is source else (own[:0], rows)
 
     def settle(self, pose: Tensor, steps: int, scaled: bool = False) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from malca._tensors import gather
 from malca.geometry.motions import plane_jacobian, principal_motions, screw, speeds
 from malca.geometry.patches import dot
-from malca.geometry.scale import sample_rows
+from malca.geometry.scale import sample_rows, spread_rows
 from malca.geometry.transforms import rotate, transform
 from malca.ops.neighbors import NeighborIndex
 from malca.rigid.finish import Fit
@@ -118,7 +118,7 @@ class WeakestMotion:
 
         # The voxels say where to look, and are not misled by noise; the patches decide.
         steep = slopes(scan.coarse.points, scan.coarse.normals) > least / 2
-        rows = sample_rows(torch.arange(len(scan.points)), _SEARCHED)
+        rows = spread_rows(len(scan.points), _SEARCHED)
         voxels = scan.coarse.tree.query(gather(scan.points, rows))[1][:, 0]
         # A few from each voxel, so that the nearest thing does not stand for all.
         strides = voxels.bincount()[voxels] // _IN_A_VOXEL + 1

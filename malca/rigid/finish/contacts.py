@@ -18,6 +18,7 @@ Samples = tuple[Tensor, Tensor]  # rows of the source's points and of the target
 _LINES_COUNT, _VOLUMES_COUNT = 0.6, 0.35
 _LEAST_NOISE = 1e-4  # voxels, for float32
 _LEAST_COSINE = 0.7
+_ISOTROPIC, _THINNEST = 5.0, 0.08  # contacts' worth of belief in even noise; a share of the median variance
 _ALIKE = 4.0  # the ratio of two thicknesses or extents up to which they count as the same
 
 
@@ -94,12 +95,13 @@ class Contacts:
     @cached_property
     def spreads(self) -> Tensor:
         """``(K,)``: the heights' expected size. It grows with the distance to the partner, as normals are not exact."""
-        thickness = self.thickness
+        thickness, least = self.thickness, 0.2 * self._typical_thickness
         if self.target_share != 0.5:  # the smoother scan is thick only at its edges, where its normals are wrong
-            thickness = (thickness + 3 * self._typical_thickness) / 4 + 3 * self._guide.variances[:, 0]
+            noise = _by_direction(thickness, self.normals, self._typical_thickness)
+            thickness, least = noise + 3 * self._guide.variances[:, 0], 0.0
         growth = 1 + 3 * self._sideways / (self._extents[0] + self._extents[1] + 1e-12)
         bend = 0.2 * self._sideways * (1 - self.cosines).clamp(min=0)
-        return (thickness * growth + bend + (0.2 * self._typical_thickness + _LEAST_NOISE**2)).sqrt()
+        return (thickness * growth + bend + (least + _LEAST_NOISE**2)).sqrt()
 
     @cached_property
     def smooth_heights(self) -> Tensor:
@@ -150,6 +152,16 @@ class Contacts:
         rays = self.source.points - cameras[0], self.target.points - cameras[1]
         variances = dot(rays[0], rays[0]).square() + dot(rays[1], rays[1]).square()
         return (variances / variances.median()).clamp(min=0.1).sqrt()
+
+
+def _by_direction(variances: Tensor, normals: Tensor, median: float) -> Tensor:
+    """``(K,)``: the variance to expect along each normal. A sensor errs along its rays, so a face that it saw at a
+    slant is thinner."""
+    products = (normals[:, :, None] * normals[:, None]).flatten(1).double()
+    usual = products.T * (variances < _ALIKE * median)
+    prior = _ISOTROPIC * torch.eye(9, dtype=torch.float64)
+    noise = torch.linalg.solve(usual @ products + prior, usual @ (variances - median).double())
+    return (median + (products @ noise).float()).clamp(min=_THINNEST * median)
 
 
 def _touch(

@@ -11,20 +11,19 @@ from torch import Tensor
 from malca.config import VerdictConfig
 from malca.geometry.scale import sample_rows
 from malca.geometry.surface import Surface, measure_fit
-from malca.geometry.transforms import cross_matrix, to_matrix, transform
+from malca.geometry.transforms import cross_matrix, transform
 from malca.matching.correspondences import Correspondences
 from malca.reporting.verdict import Doubt, Verdict, reach_verdict
 from malca.result import Candidate, PointMatches, Registration
 from malca.scans.dense import DenseCloud
 from malca.scans.distances import PROBES, Overlap, measure_overlap, mutual_overlap
-from malca.scans.frame import Frame
+from malca.scans.frame import Frame, pose_to_caller
 from malca.scans.matched import MatchedPair
 from malca.scans.pair import ScanPair
 from malca.scans.prepared import PreparedScan
 from malca.warp_field import WarpField
 
 _SAMPLES = 20_000
-_ROUNDING = 2e-5
 
 
 class Outcome(NamedTuple):
@@ -45,12 +44,13 @@ class Outcome(NamedTuple):
 def report(pair: ScanPair, outcome: Outcome, config: VerdictConfig) -> Registration:
     matched, pose, field = outcome.matched, outcome.pose.cpu(), outcome.field
     scans, samples = pair.dense(matched), _samples(pair)
-    matrix = _to_caller(pose, scans)
+    frames = scans[0].frame, scans[1].frame
+    matrix = pose_to_caller(pose, *frames).numpy()
     overlap = _measure_overlap(outcome, scans, samples[0])
     verdict = outcome.verdict or reach_verdict(
         outcome.confidence, outcome.doubt, overlap.share, pair.size_ratio, config
     )
-    rivals = (Candidate(_to_caller(other, scans), chance) for other, chance in outcome.rivals)
+    rivals = (Candidate(pose_to_caller(other, *frames).numpy(), chance) for other, chance in outcome.rivals)
     own, other = (scan.frame.to_caller(scan.coarse.points).numpy() for scan in scans)
     return Registration(
         matrix,
@@ -69,6 +69,7 @@ def report(pair: ScanPair, outcome: Outcome, config: VerdictConfig) -> Registrat
         candidates=(Candidate(matrix, verdict.confidence), *rivals),
         target_frame=pair.target.cloud.frame,
         _surface=scans[1],
+        _up=pair.up and pair.up[1].double().numpy(),
         _reliability=outcome.reliability,
     )
 
@@ -88,14 +89,6 @@ def report_unlike_sizes(pair: ScanPair, initial: Tensor | WarpField | None, conf
 def _samples(pair: ScanPair) -> tuple[np.ndarray, np.ndarray]:
     own, other = (sample_rows(scan.points, _SAMPLES).numpy().astype(float) for scan in pair.scans)
     return own, other
-
-
-def _to_caller(pose: Tensor, scans: tuple[DenseCloud, DenseCloud]) -> np.ndarray:
-    """A scale in ``pose`` is kept; rounding is not one."""
-    source, target, pose = scans[0].frame, scans[1].frame, pose.double()
-    u, sizes, vh = torch.linalg.svd(pose[:3, :3])
-    linear = u @ vh * (1 if (sizes - 1).abs().max() < _ROUNDING else sizes.mean())
-    return to_matrix(linear, target.to_caller(pose[:3, 3]) - linear @ source.center).numpy()
 
 
 def _measure_overlap(outcome: Outcome, scans: tuple[DenseCloud, DenseCloud], sample: np.ndarray) -> Overlap:

@@ -15,7 +15,7 @@ from malca.config import Config
 from malca.matching.rematcher import LocalRematcher
 from malca.model.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from malca.model.network import Network, NetworkOutput, PairBatch
-from malca.multiway.locating import holds_a_map, register_in_map
+from malca.multiway.locating import holds_a_map, refine_in_map, register_in_map
 from malca.multiway.pipeline import register_site
 from malca.multiway.result import SiteRegistration
 from malca.multiway.stations import Model
@@ -228,6 +228,8 @@ class MaLCARegistrar(nn.Module):
         with torch.autocast(self.network.device.type, enabled=False):
             if scale:
                 return register_scaled(pipeline.refine, pair, {"initial": start}, self.config, search=False)
+            if holds_a_map(pair, self.config):
+                return refine_in_map(pipeline, pair, start)
             return pipeline.refine(pair, start)
 
     def pipeline(self) -> Pipeline:

@@ -93,6 +93,7 @@ class Registration(PickledByValue):
     _surface: DenseCloud | None = field(default=None, repr=False)
     target_frame: ReferenceFrame = field(default=ReferenceFrame(), repr=False)
     _reliability: Callable[[np.ndarray], np.ndarray] | None = field(default=None, repr=False)
+    _up: np.ndarray | None = field(default=None, repr=False)
 
     @property
     def inverse(self) -> np.ndarray:
@@ -159,5 +160,5 @@ class Registration(PickledByValue):
             self.warp(source), target, self.distances(source), self.transform,
             self.success, self.confidence, self.reason, self.overlap, self.residual,
             candidates=[(each.transform, each.confidence) for each in self.candidates],
-            unwarped=None if self.warp_field is None else Affine(self.transform)(source)[0],
+            unwarped=None if self.warp_field is None else Affine(self.transform)(source)[0], up=self._up,
         )  # fmt: skip

@@ -4,13 +4,21 @@ import torch
 from torch import Tensor
 
 from malca.geometry.patches import dot
-from malca.geometry.transforms import cross_matrix, motion_jacobian
+from malca.geometry.transforms import cross_matrix, motion_jacobian, rotation_from_vector, to_matrix
 
 
 def plane_jacobian(places: Tensor, directions: Tensor, scaled: bool = False) -> Tensor:
-    """``(N, 6)``: how far ``places`` move along their ``directions``. A seventh column is for the log of a scale."""
+    """``(..., 6)``: how far ``places`` move along their ``directions``. A seventh column is for the log of a scale."""
     columns = [torch.linalg.cross(places, directions), directions]
-    return torch.cat([*columns, dot(places, directions)[:, None]] if scaled else columns, 1)
+    return torch.cat([*columns, dot(places, directions)[..., None]] if scaled else columns, -1)
+
+
+def step_pose(steps: Tensor, pose: Tensor) -> Tensor:
+    """``(..., 4, 4)``: ``pose`` after each of the ``steps``, which have the columns of `plane_jacobian`."""
+    linear = rotation_from_vector(steps[..., :3])
+    if steps.shape[-1] > 6:
+        linear = linear * steps[..., 6, None, None].clamp(-0.2, 0.2).exp()
+    return to_matrix(linear, steps[..., 3:6]) @ pose
 
 
 def leverages(jacobian: Tensor) -> Tensor:

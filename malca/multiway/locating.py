@@ -54,6 +54,14 @@ def register_in_map(pipeline: RigidPipeline, pair: ScanPair, *, initial: Tensor 
     return result
 
 
+def refine_in_map(pipeline: RigidPipeline, pair: ScanPair, initial: Tensor) -> Registration:
+    """On the map about ``initial``, at the scan's resolution."""
+    locator = Locator(pipeline, pair)
+    if (part := locator.part_at(initial)) is None:
+        return pipeline.refine(pair, initial)
+    return locator.in_map(pipeline.refine(part.pair, initial), part)
+
+
 class Part(NamedTuple):
     """The scan, with the map about one place in place of the whole."""
 

@@ -14,10 +14,10 @@ from malca.matching.correspondences import Correspondences
 from malca.multiway.stations import Model, Station, voxel_size_of
 from malca.rigid.finish import Finish, Fit
 from malca.rigid.finish.sampling import sample_overlap
-from malca.scans.cameras import find_cameras
 from malca.scans.distances import mutual_overlap
 from malca.scans.encoded import EncodedScan
 from malca.scans.prepared import PreparedScan
+from malca.scans.sensors import find_sensors
 
 _ANCHORS = 32
 _LEAST_OVERLAP = 0.03
@@ -70,7 +70,7 @@ def anchored_finish(
     scans = pair[0].dense(encoded[0]), pair[1].dense(encoded[1])
     points = sample_rows(scans[0].coarse.points, _ANCHORS)
     anchors = Correspondences(points, transform(pose.cpu().float(), points), torch.ones(len(points)))
-    return Finish(scans, model.pipeline.config.finish, anchors, find_cameras=partial(find_cameras, encoded))
+    return Finish(scans, model.pipeline.config.finish, anchors, find_sensors=partial(find_sensors, encoded))
 
 
 def _measurement(ends: tuple[int, int], finish: Finish, fit: Fit) -> Measurement:

@@ -1,4 +1,7 @@
-"""From the graph's warp to the one that is returned: on the target's real surface, and through the landmarks."""
+"""From the graph's warp to the one that is returned: on the target's real surface, and through the landmarks.
+
+Its matches are made as fine.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -8,9 +11,13 @@ from malca._tensors import gather
 from malca.geometry.normals import fit_normals
 from malca.geometry.scale import sample_rows
 from malca.matching.correspondences import Correspondences
-from malca.nonrigid.surface_pair import Deformation
+from malca.matching.descent import Descent
+from malca.matching.rematcher import LocalRematcher
+from malca.nonrigid.search import likely
+from malca.nonrigid.surface_pair import Deformation, SurfacePair
 from malca.ops.neighbors import NeighborIndex
 from malca.scans.frame import Frame
+from malca.scans.matched import MatchedPair
 from malca.warp_field import WarpField
 
 _MOST_POINTS, _PLANE_POINTS, _REACH = 60_000, 6, 1.5  # the reach in voxels
@@ -42,6 +49,18 @@ def through_landmarks(deformation: Deformation, samples: Tensor, landmarks: Corr
     fading = (-(distances[:, :1] / _LANDMARK_REACH).square()).exp()
     shifts = (F.normalize(weights, p=1, dim=1)[..., None] * misses).sum(1)
     return deformation._replace(places=torch.addcmul(deformation.places, fading, shifts))
+
+
+def finest_matches(
+    matched: MatchedPair, surfaces: SurfacePair, rematcher: LocalRematcher, matches: Correspondences, warp: Deformation
+) -> Correspondences:
+    """The filtered ``matches``, carried down to the finest level by the rematcher's regions."""
+    if not rematcher.neighbors:
+        return likely(matches)
+    points, nearest = surfaces.source.points, surfaces.source.tree.query(matches.source)[1][:, 0]
+    expected = warp.places[nearest] + (warp.jacobians[nearest] @ (matches.source - points[nearest])[..., None])[..., 0]
+    descent = Descent(rematcher.neighbors[0], matched.cell, reach=1.0)
+    return descent(matches, expected, points, warp.places[: len(points)], surfaces.target.tree)
 
 
 def warp_field(samples: Tensor, deformation: Deformation, source: Frame, target: Frame) -> WarpField:

@@ -18,7 +18,7 @@ from malca.nonrigid.backends import DEFAULT_BACKEND, backend_named
 from malca.nonrigid.candidates import rematched
 from malca.nonrigid.embedded import ONTO_SURFACE, ONTO_WHOLE, fit_matches, follow_surface
 from malca.nonrigid.evidence import WarpEvidence
-from malca.nonrigid.finish import onto_real_surface, through_landmarks, warp_field
+from malca.nonrigid.finish import finest_matches, onto_real_surface, through_landmarks, warp_field
 from malca.nonrigid.geodesic import GeodesicMatcher
 from malca.nonrigid.match_filter import MatchFilter
 from malca.nonrigid.reliability import PointVerifier, Reliability
@@ -74,7 +74,8 @@ class WarpPipeline:
         deformation = onto_real_surface(found.deformation, pair.target.points, matched.target.frame)
         if surfaces.landmarks:
             deformation = through_landmarks(deformation, samples, surfaces.landmarks)
-        outcome = _outcome(matched, surfaces, deformation, found.evidence.matches, verdict.confidence)
+        matches = finest_matches(matched, surfaces, self.rematcher, found.evidence.matches, deformation)
+        outcome = _outcome(matched, surfaces, deformation, matches, verdict.confidence)
         return report(
             pair, outcome._replace(rival=rival, verdict=verdict, reliability=reliability), self.config.verdict
         )
@@ -151,7 +152,7 @@ class PaperWarpPipeline:
             deformation = backend_named(backend)(surfaces, matches)
         votes = float(matches.weights.sum())
         confidence = votes / (votes + 0.1 * len(matched.source.level.points))
-        return report(pair, _outcome(matched, surfaces, deformation, matches, confidence), self.config.verdict)
+        return report(pair, _outcome(matched, surfaces, deformation, likely(matches), confidence), self.config.verdict)
 
 
 def _outcome(
@@ -160,4 +161,4 @@ def _outcome(
     moved = surfaces.moved(deformation)
     field = warp_field(surfaces.samples[0], deformation, matched.source.frame, matched.target.frame)
     pose = weighted_svd(surfaces.source.points, moved.points).matrix
-    return Outcome(matched, pose, confidence, 0.0, likely(matches), moved, field)
+    return Outcome(matched, pose, confidence, 0.0, matches, moved, field)

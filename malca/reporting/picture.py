@@ -80,7 +80,7 @@ def _fill_panels(figure: Any, pair: PairSummary) -> None:
     flat = views.is_flat(pair.target)
     shade = not warped and not flat
     _draw_clouds(panels["T"], source, target, shade=shade)
-    top = "Top view" if view.is_callers or flat else "Top view (up is a guess)"
+    top = "Top view" if view.is_callers or flat or pair.up is not None else "Top view (up is a guess)"
     _label(panels["T"], "Warped" if warped else top, *view.names[:2])
     if pair.unwarped is not None:
         _draw_clouds(panels["B"], source._replace(points=view(pair.unwarped)), target)
@@ -109,7 +109,7 @@ def view_of(pair: PairSummary, normals: np.ndarray) -> View:
     """``normals`` are the target's."""
     if pair.unwarped is not None:
         return views.view_broadside(pair.target)
-    return views.view_from_above(pair.target, normals)
+    return views.view_from_above(pair.target, normals, pair.up)
 
 
 def _matplotlib(module: str) -> Any:

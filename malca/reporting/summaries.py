@@ -22,6 +22,7 @@ class PairSummary:
     residual: float
     candidates: Sequence[tuple[np.ndarray, float]] = ()  # transforms and confidences, best first
     unwarped: np.ndarray | None = None  # (N, 3), the source under the rigid part of a warp
+    up: np.ndarray | None = None  # (3,), if the caller gave it
 
     def finite(self) -> "PairSummary":
         """Without the source points that a failed pose or warp sent nowhere."""

@@ -16,8 +16,8 @@ from malca.rigid.given import candidate_near
 from malca.rigid.rematching import rematch_inliers
 from malca.rigid.search import Candidates, search_poses
 from malca.rigid.verdict import Judge
-from malca.scans.cameras import find_cameras
 from malca.scans.pair import ScanPair
+from malca.scans.sensors import find_sensors
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class RigidPipeline:
             self.config.finish,
             Correspondences(*(part.cpu() for part in matches)),
             pair.fits_scale,
-            find_cameras=partial(find_cameras, matched.scans),
+            find_sensors=partial(find_sensors, matched.scans),
         )
         believed = None if initial is None else matched.to_working(initial)
         fit, confidence, rivals, doubt = Judge(finish, self.verifier, self.config, believed, binding, pair.up)(

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from malca._tensors import gather
+from malca.geometry.motions import plane_jacobian, step_pose
 from malca.geometry.patches import dot
 from malca.geometry.surface import Surface
-from malca.geometry.transforms import motion_jacobian, rotate, rotation_from_vector, to_matrix, transform
+from malca.geometry.transforms import rotate, transform
 from malca.matching.correspondences import Correspondences
 
 _LEAST_SCALE, _ROUGH = 0.1, 0.2
@@ -30,9 +31,6 @@ def refine_poses(
     coarse, and should not blur an exact scan.
     Returns the poses, and the mean distance ``(H,)`` that remains between the surfaces.
     """
-    correspondences = correspondences._replace(
-        weights=correspondences.weights / correspondences.weights.sum(1, keepdim=True).clamp(min=1e-6)
-    )
     for radius in radii:
         moved = transform(poses, points)
         nearest = target.tree.query(moved, 1, radius)[1][..., 0]
@@ -44,13 +42,12 @@ def refine_poses(
         weights = weights / (1 + (residuals / (5 * roughness).clamp(_LEAST_SCALE, radius / 2)).square()).square()
         weighted = (rows * weights[..., None]).mT
         pull = (match_share * total * (roughness / _ROUGH).square().clamp(max=1) + 1e-2)[..., None]
-        hessian, gradient = _match_terms(poses, correspondences)
+        hessian, gradient = correspondences.normal_equations(poses)
         hessian = pull * hessian + weighted @ rows + 1e-3 * torch.eye(6).to(poses)
-        gradient = pull * gradient + weighted @ residuals[..., None]
+        gradient = pull * gradient[..., None] + weighted @ residuals[..., None]
         step = torch.linalg.solve_ex(hessian.double(), gradient.double()).result[..., 0]
-        turns, shifts = step.nan_to_num(0, 0, 0).float().split(3, 1)
-        poses = to_matrix(rotation_from_vector(turns), shifts) @ poses
-        if radius == radii[-1] and max(turns.abs().max() * _TYPICAL_ARM, shifts.abs().max()) < _SETTLED:
+        poses = step_pose(step := step.nan_to_num(0, 0, 0).float(), poses)
+        if radius == radii[-1] and max(step[:, :3].abs().max() * _TYPICAL_ARM, step[:, 3:].abs().max()) < _SETTLED:
             break
     return poses, roughness[:, 0]
 
@@ -64,13 +61,4 @@ def _surface_terms(points: Tensor, normals: Tensor, target: Surface, partners: T
     agreement = dot(normals, other)
     direction = torch.addcmul(other, normals, agreement.sign()[..., None]) / 2
     residuals = dot(gather(target.points, partners) - points, direction)
-    return torch.cat([torch.linalg.cross(points, direction), direction], -1), residuals, agreement
-
-
-def _match_terms(poses: Tensor, correspondences: Correspondences) -> tuple[Tensor, Tensor]:
-    moved = transform(poses, correspondences.source)
-    offsets = correspondences.target - moved
-    weights = correspondences.weights / (1 + dot(offsets, offsets) / 4).square()
-    rows = motion_jacobian(moved, torch.ones_like(weights))
-    weighted = (rows * weights[..., None, None]).flatten(1, 2).mT
-    return weighted @ rows.flatten(1, 2), weighted @ offsets.flatten(1)[..., None]
+    return plane_jacobian(points, direction), residuals, agreement

@@ -1,20 +1,15 @@
-"""Matching again under a pose, down to the finest level.
-
-The pose only says where to look. Features choose among the points there, regions of such choices correct each other,
-and each point of the finest level goes where its region does.
-"""
+"""Matching again under a pose, down to the finest level. The pose only says where the features are to choose."""
 
 import math
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from malca._tensors import gather
 from malca.geometry.procrustes import weighted_svd
 from malca.geometry.transforms import transform
 from malca.matching.correspondences import Correspondences
+from malca.matching.descent import Descent
 from malca.matching.rematcher import LocalRematcher
-from malca.ops.neighbors import NeighborIndex
 from malca.rigid.refinement import refine_poses
 from malca.scans.matched import MatchedPair
 
@@ -29,8 +24,12 @@ def rematch_inliers(pair: MatchedPair, rematcher: LocalRematcher, pose: Tensor, 
     """Dense matches, the most confident first. The rematcher's tolerance is in units of ``voxel_size``."""
     if rematcher.neighbors:
         tolerance = rematcher.tolerance * voxel_size / pair.voxel_size
-        dense = _descend(pair, pose, match_nearby(pair, pose), rematcher.neighbors[0], tolerance)
-        if len(dense.weights):
+        descent = Descent(rematcher.neighbors[0], pair.cell, min(tolerance, 1.0), _LEAST_SCORE, _LEAST_VOTES)
+        coarse, points = match_nearby(pair, pose), pair.source.surface.points
+        dense = descent(
+            coarse, transform(pose, coarse.source), points, transform(pose, points), pair.target.surface.tree
+        )
+        if len((dense := _screen(dense, _AGREEMENT * tolerance)).weights):
             return dense
     agree = pair.match_set.inliers(pose[None])[0] > 0
     return Correspondences(*(part[agree] for part in pair.locate(pair.matches)))
@@ -58,28 +57,6 @@ def match_nearby(pair: MatchedPair, pose: Tensor) -> Correspondences:
     likeness = pair.likeness(0, rows[:, None], near).masked_fill(missing, -math.inf)
     places = (likeness.softmax(1)[:, None] @ gather(target, near))[:, 0]
     return Correspondences(source[rows], places, (likeness.amax(1) - _ALIKE).sigmoid())
-
-
-def _descend(
-    pair: MatchedPair, pose: Tensor, coarse: Correspondences, region: int, tolerance: float
-) -> Correspondences:
-    """Each finest point follows the ``region`` coarse matches about it, to the target's point that it reaches."""
-    if not len(coarse.weights):
-        return coarse
-    source, target, index = pair.source.surface.points, pair.target.surface, NeighborIndex(coarse.source)
-    regions = index.query(coarse.source, region, region**0.5 * pair.cell)[1]
-    votes = gather(coarse.weights, regions.clamp(min=0)) * (regions >= 0)
-    offsets = coarse.target - transform(pose, coarse.source)
-    shifts = F.embedding_bag(regions.clamp(min=0), offsets, mode="sum", per_sample_weights=F.normalize(votes, p=1))
-
-    owners = index.query(source, 1, pair.cell)[1][:, 0]
-    scores = (coarse.weights * (votes.sum(1) >= _LEAST_VOTES))[owners] * (owners >= 0)
-    rows = (scores >= _LEAST_SCORE).nonzero()[:, 0]
-    rows = rows[scores[rows].argsort(descending=True, stable=True)]
-    reached = transform(pose, source[rows]) + shifts[owners[rows]]
-    partners = target.tree.query(reached, 1, min(tolerance, 1.0))[1][:, 0]
-    rows, partners = rows[partners >= 0], partners[partners >= 0]
-    return _screen(Correspondences(source[rows], target.points[partners], scores[rows]), _AGREEMENT * tolerance)
 
 
 def _screen(matches: Correspondences, tolerance: float) -> Correspondences:

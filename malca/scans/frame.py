@@ -10,6 +10,7 @@ from malca.geometry.transforms import to_matrix
 from malca.ops.voxels import voxel_pool
 
 _FARTHEST = 1e5  # voxels; beyond it float32 cannot tell neighbours apart
+_ROUNDING = 2e-5
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,15 @@ def drop_strays(points: Tensor) -> Tensor:
 
 
 def pose_to_working(poses: Tensor, source: Frame, target: Frame) -> Tensor:
-    """For any leading axes, as is the inverse."""
+    """For any leading axes, as is the inverse. A pose that was rounded is made rigid about the source's centre."""
     poses = poses.to(source.center)
-    return to_matrix(
-        poses[..., :3, :3].float(), target.to_working(poses[..., :3, :3] @ source.center + poses[..., :3, 3])
-    )
+    u, _, vh = torch.linalg.svd(poses[..., :3, :3])
+    return to_matrix((u @ vh).float(), target.to_working(poses[..., :3, :3] @ source.center + poses[..., :3, 3]))
 
 
 def pose_to_caller(poses: Tensor, source: Frame, target: Frame) -> Tensor:
-    # Orthonormal in float64: at map coordinates, float32's rounding would not undo cleanly.
-    u, _, vh = torch.linalg.svd(poses[..., :3, :3].double())
-    return to_matrix(u @ vh, target.to_caller(poses[..., :3, 3]) - u @ vh @ source.center)
+    """A scale in a pose is kept, but not float32's rounding, which would not undo cleanly at map coordinates."""
+    u, sizes, vh = torch.linalg.svd(poses[..., :3, :3].double())
+    scales = sizes.mean(-1, keepdim=True)[..., None]
+    linear = u @ vh * torch.where((scales - 1).abs() < _ROUNDING, 1, scales)
+    return to_matrix(linear, target.to_caller(poses[..., :3, 3]) - linear @ source.center)

@@ -58,7 +58,7 @@ def choice_loss(logits: Tensor, labels: Tensor) -> Tensor:
 def scene_examples(
     registrar: MaLCARegistrar, scans: list[PosedScan], strangers: list[PosedScan], rng: np.random.Generator
 ) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
-    """Evidence and labels of each attempt on pairs of the ``scans``, and on a few with ``strangers`` to them."""
+    """Evidence and labels of each attempt's scales, on pairs of the ``scans`` and on a few with ``strangers``."""
     count, displaced = min(len(scans), _SCANS), rng.random() < 0.4
     scans = [_displaced(rng, scan) if displaced else scan for scan in (*scans[:count], strangers[0])]
     clouds = [registrar.prepare(scan.points) for scan in scans]
@@ -92,7 +92,7 @@ def _example(
     matched = found.candidates.matched
     points, voxel = matched.source.level.points, voxel_size / matched.voxel_size
     most = max(each.finalists for each in search.attempts)
-    rows = distinct_poses(found.finalists, found.evidence["inliers"], points, most, search.same_pose * voxel)
+    rows = distinct_poses(found.finalists, found.evidence["inliers"].mean(0), points, most, search.same_pose * voxel)
     labels = torch.zeros(len(rows))
     if truth is not None:
         true_places = transform(matched.to_working(truth), points)
@@ -100,5 +100,5 @@ def _example(
         errors = (transform(found.finalists[rows], points[shared]) - true_places[shared]).square().sum(-1).mean(1)
         labels = (errors.sqrt() < _RIGHT_WITHIN * voxel).float()
     padded = rows[torch.arange(most) % len(rows)]
-    evidence = {name: values[None, padded] for name, values in found.evidence.items()}
-    return evidence, F.pad(labels[None], (0, most - len(rows)), value=-1)
+    evidence = {name: values[:, padded] for name, values in found.evidence.items()}
+    return evidence, F.pad(labels, (0, most - len(rows)), value=-1).expand(matched.scales, -1)

@@ -45,6 +45,15 @@ def test_a_good_initial_pose_needs_no_tiles(registrar, floor, monkeypatch):
     assert misplacement(result.transform, truth, scan) < 0.005
 
 
+def test_refine_works_at_the_scans_resolution(registrar, floor, prepared):
+    scan, truth = floor[1][0]
+    result = registrar.refine(scan, prepared, truth @ pose((0, 0, 0.02), (0.1, 0, 0)))
+    assert result.success
+    assert result.voxel_size == registrar.prepare(scan).own_size
+    assert misplacement(result.transform, truth, scan) < 0.005
+    np.testing.assert_array_equal(floor[0][result.matches.target_rows], result.matches.target_points)
+
+
 def test_a_scan_from_elsewhere_is_refused(registrar, prepared, site):
     assert not registrar.register(site[5].points, prepared).success
 

@@ -25,6 +25,14 @@ def test_rematching_and_filtering_give_better_matches(body, body_result):
         assert after > before
 
 
+def test_the_rematcher_carries_the_matches_down_to_the_finest_level(body, body_result):
+    registrar = MaLCARegistrar.from_pretrained("nonrigid")
+    registrar.rematcher.neighbors = ()
+    without, dense = registrar.register(*body[:2]).matches, body_result.matches
+    assert len(dense) > 2 * len(without)
+    assert match_inlier_ratio(dense, body[0], body[2]) > match_inlier_ratio(without, body[0], body[2]) - 0.02
+
+
 @pytest.mark.parametrize("factor", [1, 100])
 def test_a_bent_sheet_in_any_unit_gives_warped_points_and_matches(nonrigid, factor):
     source = sheet(6000)

@@ -112,3 +112,8 @@ def test_a_result_is_drawn_on_its_real_points(room_result):
     assert words(figure).startswith("Aligned")
     assert len(dots(panel(figure, "Top view"))) == len(source) + len(target)
     assert panel(figure, f"Distances of {np.isfinite(room_result.distances(source)).sum():,} points").patches
+
+
+def test_the_top_view_looks_along_the_callers_vertical(pair):
+    seen = dots(panel(plot_pair(replace(pair, up=np.array([1.0, 0, 0])), None), "Top view"))
+    np.testing.assert_allclose(np.ptp(seen, axis=0), (6, 3), atol=0.1)

@@ -135,6 +135,13 @@ def test_refine_finishes_a_rough_pose_without_a_search(registrar, hilly, monkeyp
     assert misplacement(result.transform, TRUTH, source) < 5e-5
 
 
+def test_a_rounded_initial_pose_leaves_no_scale_or_shear(registrar, hilly):
+    source, target = hilly[0], move(TRUTH, hills(12_000, 1, 2e-4))
+    result = registrar.refine(source, target, (TRUTH * (1.005, 1.005, 1.005, 1)).round(3))
+    assert np.linalg.det(result.transform) == pytest.approx(1, abs=1e-9)
+    assert misplacement(result.transform, TRUTH, source) < 5e-5
+
+
 def test_refine_does_not_approve_a_wrong_pose(registrar):
     source, target, truth = simulate_pair(1, "hall")
     result = registrar.refine(source, target, truth @ pose((0, 2, 1), (1, 0, 0)))

@@ -8,8 +8,10 @@ from malca.geometry.transforms import transform
 from malca.matching.correspondences import Correspondences
 from malca.matching.hypotheses import MatchSet, distinct_poses, pose_distances, propose_poses
 from malca.ops.neighbors import NeighborIndex
+from malca.rigid.evidence import evidence_by_scale
 from malca.rigid.refinement import refine_poses
 from malca.scans.free_space import FreeSpace
+from malca.scans.matched import fuse_scales
 from malca.scans.pair import ScanPair
 
 TRUTH = torch.tensor(pose((0.4, 1, -2), (5, -3, 8)), dtype=torch.float32)
@@ -97,6 +99,15 @@ def test_the_origin_is_used_only_where_the_scan_bears_it_out(registrar, room):
     assert scan(moved, "origin").viewpoint is None
     found = scan(moved, "best")
     assert np.linalg.norm(found.frame.to_caller(found.viewpoint).numpy() + room[0][0]) < 1.0
+
+
+def test_each_scale_judges_a_pose_in_its_own_frame(registrar, room):
+    pair, truth = registrar.pair(*room[:2]), torch.tensor(room[2])[None]
+    scales = [pair.match(scale, "origin") for scale in (1.0, 1.6)]
+    together = evidence_by_scale(fused := fuse_scales(scales), fused.to_working(truth))
+    for row, single in enumerate(scales):
+        for name, alone in evidence_by_scale(single, single.to_working(truth)).items():
+            torch.testing.assert_close(together[name][row], alone[0], atol=0.02, rtol=0)
 
 
 def test_an_easy_pair_takes_one_attempt_and_a_hopeless_one_takes_all(registrar, room, monkeypatch):

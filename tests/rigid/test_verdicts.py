@@ -4,10 +4,15 @@ import re
 
 import numpy as np
 import pytest
+import torch
 import trimesh
 from helpers import misplacement, move, pose
 
+from malca.geometry.transforms import transform
+from malca.matching.correspondences import Correspondences
+from malca.rigid.search import Candidates
 from malca.simulation import simulate_pair
+from malca.simulation.scenes import simulate_scene
 from malca.simulation.sensors import Scanner
 from malca.simulation.shapes import blob, box, cylinder, join, lathe, place, surface, waves
 
@@ -137,6 +142,33 @@ def test_a_repeating_scene_is_named_with_its_step_and_an_initial_pose_settles_it
         assert misplacement(settled.transform, truth, source) < 0.01
 
 
+@pytest.mark.parametrize("pitch", [3.0, 4.4])
+def test_racks_are_not_approved_where_both_sensors_would_stand_in_one_place(registrar, pitch):
+    """Under the true pose the sensors see opposite sides of every post."""
+    posts = [box((0.15, 0.9, 3), (x, y, 0)) for x in np.arange(-12, 12) * pitch for y in (-1.4, 2)]
+    boards = [box((99, 0.9, 0.05), (0, y, z)) for y in (-1.4, 2) for z in (0.4, 1.3, 2.2)]
+    scene = join([box((99, 99, 0.1), (0, 0, -0.1)), box((99, 0.1, 3), (0, 3, 0)), *posts, *boards])
+    source, target, truth = lidar_pair(scene, (0.8, 0, 1.6), (0.95 * pitch, 0.1, 0), 9, 160, 1.2)
+    result = registrar.register(source, target)
+    assert not result.success
+    assert min(misplacement(each.transform, truth, source) for each in result.candidates) < 0.05
+
+
+def test_a_long_step_between_racks_is_a_rival_though_it_halves_the_overlap(registrar):
+    source, target = simulate_scene(np.random.default_rng([4, 98]), "row", 2)
+    assert not registrar.register(source.points, target.points).success
+
+
+def test_stairs_finer_than_the_voxels_still_repeat(registrar, monkeypatch):
+    monkeypatch.setattr("malca.rigid.verdict.leader.symmetric_motions", lambda *_: torch.eye(4)[None])
+    steps = [box((0.3, 2, 0.6), (0.3 * k, 0, 0.16 * k - 0.6)) for k in range(-40, 40)]
+    scene = join([*steps, box((40, 0.1, 40), (0, 1.05, -20))])
+    source, target, _ = lidar_pair(scene, (0, 0, 1.5), (0.9, 0.1, 0.48), 5, 200, 1.4)
+    result = registrar.register(source, target)
+    assert not result.success
+    assert numbers(result.reason)[0] == pytest.approx(np.hypot(0.3, 0.16), abs=0.01)
+
+
 def tunnel(roughness):
     along, around = np.meshgrid(np.linspace(-50, 50, 200), np.linspace(0, 2 * np.pi, 60), indexing="ij")
     smooth = np.stack([along, 3 * np.cos(around), 3 * np.sin(around)], -1)
@@ -159,17 +191,46 @@ def test_a_smooth_tunnel_slides_along_its_axis(registrar, step):
     assert numbers(result.reason) == pytest.approx([1, 0, 0], abs=0.03)
 
 
-def test_a_table_does_not_outvote_what_stands_on_it(registrar):
+@pytest.fixture(scope="module")
+def table():
     thing = join([box((0.1, 0.04, 0.05), yaw=0.4), cylinder(0.02, 0.09, (0.03, 0.03, 0))])
     scanner, scans, eyes = Scanner(np.random.default_rng(0), join([thing, lathe((0.4, 0.4), (-0.02, 0), 200)])), [], []
     for angle in (0.3, 0.9):
         eye = np.array([-0.5 * np.cos(angle), -0.5 * np.sin(angle), 0.5])
         scans.append(scanner.depth_view(eye, angle, -0.75, 1.0, 2, 6e-4, 260) - eye)
         eyes.append(eye)
-    truth = pose(shift=eyes[0] - eyes[1])
-    result = registrar.register(scans[0], move(TURN, scans[1]))
+    return scans[0], move(TURN, scans[1]), TURN @ pose(shift=eyes[0] - eyes[1]), pose(shift=-eyes[0])
+
+
+def test_a_table_does_not_outvote_what_stands_on_it(registrar, table):
+    source, target, truth, _ = table
+    result = registrar.register(source, target)
     assert result.success
-    assert misplacement(result.transform, TURN @ truth, scans[0]) < 0.002
+    assert misplacement(result.transform, truth, source) < 0.002
+
+
+def test_matches_on_a_bare_table_do_not_hold_its_object_off_its_place(registrar, table, monkeypatch):
+    source, target, truth, to_source = table
+    start = torch.tensor(truth @ to_source @ pose((0, 0, 0.1)) @ np.linalg.inv(to_source))
+    pair, pipeline = registrar.pair(source, target), registrar.pipeline()
+    matched = pair.match(1.0, "origin")
+    points, turned = matched.source.level.points, matched.to_working(start)
+    held = Correspondences(points, transform(turned, points), torch.ones(len(points)))
+    monkeypatch.setattr("malca.rigid.pipeline.rematch_inliers", lambda *_: held)
+    with torch.inference_mode():
+        result = pipeline.conclude(pair, Candidates(matched, turned[None], torch.tensor([5.0])), None)
+    assert misplacement(result.transform, truth, source) < 0.002
+
+
+def test_a_runner_up_that_agrees_far_more_widely_takes_over(registrar):
+    source, target, truth = simulate_pair(1, "hall", overlap=0.8)
+    pair = registrar.pair(source, target)
+    matched = pair.match(1.0, "origin")
+    poses = matched.to_working(torch.tensor(np.stack([truth @ pose((0, 2, 1), (1, 0, 0)), truth])))
+    with torch.inference_mode():
+        result = registrar.pipeline().conclude(pair, Candidates(matched, poses, torch.tensor([5.0, 3.5])), None)
+    assert result.success
+    assert misplacement(result.transform, truth, source) < 0.02
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -13,6 +13,7 @@ from malca.rigid.finish.adjustment import Adjustment
 from malca.rigid.finish.change import pose_on_stable_part
 from malca.rigid.finish.contacts import Contacts, Samples, Scans
 from malca.rigid.finish.sampling import sample_overlap
+from malca.scans.sensors import Sensors, are_cameras
 
 _LEAST_EQUATIONS = 12
 _SETTLED = 6.0  # a step's size in the pose's own variances; about what another sample would change
@@ -36,7 +37,7 @@ class Finish:
     config: FinishConfig
     matches: Correspondences | None = None
     scaled: bool = False
-    find_cameras: Callable[[], tuple[Tensor, Tensor] | None] = lambda: None  # called only for bent scans
+    find_sensors: Callable[[], Sensors | None] = lambda: None  # called only at need, since it may search
 
     def __call__(self, pose: Tensor) -> Fit:
         return self.complete(self.settle(pose))
@@ -64,14 +65,16 @@ class Finish:
             if fit.changed:
                 return fit
             lenient = replace(finish, config=replace(config, tukey=config.bent_tukey, moved_block=math.inf))
-            return lenient.converge(fit.samples, fit.pose, 2, self.find_cameras())
+            sensors = self.find_sensors()
+            cameras = sensors if sensors and are_cameras(self.scans, sensors) else None
+            return lenient.converge(fit.samples, fit.pose, 2, cameras)
         growth = 5 * config.enough_design_effect / max(effect - 1.5, 0.1)
         count = min(
             config.largest_sample // sum(len(rows) > 0 for rows in fit.samples), int(config.first_sample * growth)
         )
         return finish.converge(sample_overlap(self.scans, fit.pose, count, config.reach), fit.pose, 4)
 
-    def converge(self, samples: Samples, pose: Tensor, steps: int, cameras: tuple[Tensor, Tensor] | None = None) -> Fit:
+    def converge(self, samples: Samples, pose: Tensor, steps: int, cameras: Sensors | None = None) -> Fit:
         fit = Fit(pose, None, samples, self.matches)
         for _ in range(steps):
             equations = Contacts(self.scans, samples, fit.pose, self.config.reach).equations(cameras)

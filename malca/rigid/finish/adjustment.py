@@ -7,9 +7,8 @@ from torch import Tensor
 
 from malca._tensors import gather
 from malca.config import FinishConfig
-from malca.geometry.motions import leverages, plane_jacobian, principal_motions, speeds
+from malca.geometry.motions import leverages, plane_jacobian, principal_motions, speeds, step_pose
 from malca.geometry.patches import dot
-from malca.geometry.transforms import motion_jacobian, rotation_from_vector, to_matrix, transform
 from malca.matching.correspondences import Correspondences
 from malca.ops.sums import sum_by_label
 from malca.ops.voxels import voxel_pool
@@ -39,7 +38,10 @@ class Adjustment:
         self.blocks = voxel_pool(equations.places, config.block_size)[1].long()
         self._leverages, self._spreads = leverages(self.jacobian), equations.spreads.double()
         self.residuals = before = equations.residuals.double()
-        prior, pull = _match_terms(pose, matches, config.match_weight, scaled)
+        prior, pull = 1e-6 * torch.eye(6 + scaled, dtype=pose.dtype), pose.new_zeros(6 + scaled)
+        if matches is not None:  # they are so weak that they hold only what the surfaces leave free
+            stiffness, force = matches.normal_equations(pose, scaled)
+            prior, pull = prior + config.match_weight * stiffness, config.match_weight * force
         for _ in range(_REWEIGHTINGS):
             self.noise = self._estimate_noise()
             self.weights = (1 - (self.residuals / (config.tukey * self.noise)).square()).clamp(min=0).square()
@@ -116,12 +118,6 @@ def _without_false_slopes(equations: Equations, scaled: bool, weak_slope: float)
     return jacobian, slopes * real
 
 
-def step_pose(steps: Tensor, pose: Tensor) -> Tensor:
-    """``(..., 4, 4)``: ``pose`` after each of the ``steps`` ``(..., P)``."""
-    scales = steps[..., 6:].sum(-1).clamp(-0.2, 0.2).exp()[..., None, None]
-    return to_matrix(scales * rotation_from_vector(steps[..., :3]), steps[..., 3:6]) @ pose
-
-
 def weighted_median(values: Tensor, weights: Tensor) -> Tensor:
     if not len(values):
         return values.new_ones(())
@@ -129,19 +125,3 @@ def weighted_median(values: Tensor, weights: Tensor) -> Tensor:
     order = values.numpy()[::stride].argsort()
     totals = weights.numpy()[::stride][order].cumsum()
     return values[stride * int(order[min(totals.searchsorted(totals[-1] / 2), len(order) - 1)])]
-
-
-def _match_terms(pose: Tensor, matches: Correspondences | None, weight: float, scaled: bool) -> tuple[Tensor, Tensor]:
-    """The matches' normal equations. They are so weak that they hold only what the surfaces leave free."""
-    damping = 1e-6 * torch.eye(6 + scaled, dtype=pose.dtype)
-    if matches is None:
-        return damping, damping.new_zeros(6 + scaled)
-    moved = transform(pose, matches.source.double())
-    offsets = matches.target - moved
-    weights = (
-        weight * matches.weights / matches.weights.sum().clamp(min=1e-6) / (1 + dot(offsets, offsets) / 4).square()
-    )
-    rows = motion_jacobian(moved, torch.ones_like(weights))
-    rows = torch.cat([rows, moved[..., None]], 2) if scaled else rows
-    weighted = (rows * weights[:, None, None]).flatten(0, 1).T
-    return damping + weighted @ rows.flatten(0, 1), weighted @ offsets.flatten()

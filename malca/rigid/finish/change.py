@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from malca.geometry.motions import step_pose
 from malca.geometry.transforms import sphere_points
-from malca.rigid.finish.adjustment import Adjustment, step_pose
+from malca.rigid.finish.adjustment import Adjustment
 
 _SIDES, _KEPT, _REWEIGHTINGS = 12, 0.65, 3
 _CLEARLY_BETTER = 0.75  # of the median residual

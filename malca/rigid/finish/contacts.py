@@ -10,6 +10,7 @@ from malca._tensors import gather
 from malca.geometry.patches import Patches, dot, unit
 from malca.geometry.transforms import rotate, transform
 from malca.scans.dense import DenseCloud
+from malca.scans.sensors import Sensors
 
 Scans = tuple[DenseCloud, DenseCloud]
 Samples = tuple[Tensor, Tensor]  # rows of the source's points and of the target's
@@ -116,7 +117,7 @@ class Contacts:
         smooth = dot(self.target.smoothed - transform(self.pose, self.source.smoothed), self.normals)
         return torch.where(alike & (self.thickness < _ALIKE * self._typical_thickness), smooth, self.heights)
 
-    def equations(self, cameras: tuple[Tensor, Tensor] | None = None) -> Equations:
+    def equations(self, cameras: Sensors | None = None) -> Equations:
         guide = self._guide
         line, volume = guide.is_line & self.over, guide.is_volume & self.over
         rows = (self.over & ~line & ~volume & (self.cosines > _LEAST_COSINE)).nonzero()[:, 0]
@@ -145,7 +146,7 @@ class Contacts:
         residuals = dot(self._offsets[rows], directions)
         return Equations(self.places[rows], directions, 0 * directions, residuals, spreads, 0 * rows + axis + 1)
 
-    def _depth_noise(self, cameras: tuple[Tensor, Tensor] | None) -> Tensor | float:
+    def _depth_noise(self, cameras: Sensors | None) -> Tensor | float:
         """A camera triangulates, so its errors grow with the square of range; the patches show only the rough ones."""
         if cameras is None or not len(self):
             return 1.0

@@ -15,15 +15,19 @@ from malca.reporting.verdict import Doubt, Motion
 from malca.rigid.evidence import evidence_by_scale
 from malca.rigid.finish import Finish, Fit
 from malca.rigid.search import Candidates
+from malca.rigid.verdict.agreement import compare
 from malca.rigid.verdict.distortions import find_distortion
-from malca.rigid.verdict.rivals import Leader
+from malca.rigid.verdict.leader import Leader
+from malca.rigid.verdict.rivals import find_rivals, parts_of_step
+from malca.rigid.verdict.standing import by_conflicts, standing_of
 
 _BEATEN = 7.0  # log odds, behind the leader
+_CLOSE, _WIDER = 4.0, 1.5  # log odds behind the leader; times its share of the scans
 _EXACT = 5.0  # log odds of a fit that the real points leave in no doubt
 _EXACT_NOISE, _EXACT_TOLERANCE = 1.6, 0.04  # a factor, and a share of the scan's radius
 _SURE = 0.95
 _REFUTED = 0.05  # the confidence that is left to a pose with a better explanation
-_MATCHES = 700
+_MATCHES, _RIVAL_STEPS = 700, 5
 
 
 class Judgement(NamedTuple):
@@ -62,9 +66,11 @@ class Judge:
         """The best pose; then it and the others ``(H, 4, 4)``, with their log odds ``(H,)``."""
         known, log_odds = candidates.poses.cpu().double(), candidates.log_odds.cpu().clone()
         if leader.overlaps_widely:
-            return self._weigh_on_real_points(leader, known[1:], float(log_odds[0]))
+            return self._weigh_on_real_points(leader.released(), known[1:], float(log_odds[0]))
+        if wider := self._wider_candidate(leader, known, log_odds):
+            return self._weigh_on_real_points(wider[0], known, wider[1])
         poses = torch.cat([leader.fit.pose[None], known[1:]])
-        found = leader.rivals(known[:0])
+        found = find_rivals(leader, known[:0])
         points, search = self.finish.scans[0].coarse.points, self.config.pose_search
         found = found[pose_distances(found.float(), poses.float(), points).amin(1) > search.same_pose]
         if len(found):
@@ -74,28 +80,37 @@ class Judge:
             poses, log_odds = torch.cat([poses, found]), torch.cat([log_odds, log_odds[0] + behind])
         return leader, poses, log_odds
 
+    def _wider_candidate(self, leader: Leader, known: Tensor, log_odds: Tensor) -> tuple[Leader, float] | None:
+        """A close runner-up that agrees widely, and no less cleanly, with its log odds."""
+        close = ((log_odds > 0) & (log_odds > log_odds[0] - _CLOSE)).nonzero()[1:, 0]
+        for row in close[leader.relative_fits(known[close]) > _WIDER] if len(close) and not self.binding else ():
+            other = leader.succeeded_by(replace(self.finish, matches=None).settle(known[row]))
+            if other.overlaps_widely and by_conflicts(*compare(leader.agreement, other.agreement), leader.config) >= 0:
+                return other, float(log_odds[row])
+        return None
+
     def _weigh_on_real_points(self, leader: Leader, known: Tensor, log_odds: float) -> tuple[Leader, Tensor, Tensor]:
         tied: list[Tensor] = []
         beaten: list[Tensor] = []
-        waiting, changes = list(leader.rivals(known)), 0
+        waiting, changes = list(find_rivals(leader, known)), 0
         if self.initial is not None and not self.binding:  # it is to win a tie, whatever the verifier made of it
             waiting.insert(0, leader.settle(self.initial.cpu().double(), 3))
         while waiting:
-            rival = leader.settle(waiting.pop(0), 5 if leader.is_weak else 2)
+            rival = leader.settle(waiting.pop(0), _RIVAL_STEPS)
             met = torch.stack([leader.fit.pose, *tied, *beaten]).float()
             if pose_distances(rival[None].float(), met, leader.telling_points).min() < leader.config.same_fit:
                 continue
-            standing = leader.standing(rival)
+            standing = standing_of(rival, leader)
             if standing > 0 and not self.binding and changes < leader.config.rivals:
                 waiting.append(leader.fit.pose)
                 leader = leader.succeeded_by(replace(self.finish, matches=None).settle(rival))
-                waiting, tied, changes = [*tied, *waiting, *leader.rivals(known[:0])], [], changes + 1
+                waiting, tied, changes = [*tied, *waiting, *find_rivals(leader, known[:0])], [], changes + 1
             elif standing > 0:
                 return leader, torch.stack([leader.fit.pose, rival]), torch.tensor([0.0, _BEATEN])
             else:
                 (beaten if standing else tied).append(rival)
                 if not standing and len(tied) == 1:
-                    waiting += leader.parts_of_step(rival)
+                    waiting += parts_of_step(leader, rival)
         poses, priors = self._by_belief(torch.stack([leader.fit.pose, *tied]))
         if not torch.equal(poses[0], leader.fit.pose):
             leader = leader.succeeded_by(replace(self.finish, matches=None).settle(poses[0]))

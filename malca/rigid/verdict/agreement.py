@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from malca.geometry.motions import leverages, plane_jacobian
+from malca.geometry.patches import dot
 from malca.geometry.transforms import transform
 from malca.rigid.finish.adjustment import weighted_median
 from malca.rigid.finish.contacts import Contacts, Samples, Scans
+from malca.scans.sensors import Sensors
 
 SUSPECT_CONFLICTS = 0.15  # a rate that few right poses have
 _REACH = 3.0  # voxels
@@ -65,6 +67,15 @@ class Agreement:
     def tally(self, noise_factor: float | None = None) -> Tally:
         factor = noise_factor or self.noise_factor
         return Tally(int(self.agreeing(factor).sum()), int((self._counts & ~self.close(factor)).sum()))
+
+    def tally_in_view(self, noise_factor: float, sensors: Sensors) -> Tally:
+        """Without the conflicts that lie behind the other scan's surface, as the far side of a post does."""
+        contacts = self.contacts
+        eyes = torch.where(contacts.from_source[:, None], sensors[1], transform(contacts.pose, sensors[0][None]))
+        lifts = torch.where(contacts.from_source, -contacts.heights, contacts.heights)
+        in_front = lifts * dot(eyes - contacts.places, contacts.normals) > 0
+        conflicts = self._counts & ~self.close(noise_factor) & in_front
+        return Tally(int(self.agreeing(noise_factor).sum()), int(conflicts.sum()))
 
     def seen_through(self, noise_factor: float) -> int:
         """How many probes that neither agree nor conflict lie where the other scan's sensor saw nothing."""

@@ -12,7 +12,8 @@ from malca.matching.distortions import distorted_poses
 from malca.matching.hypotheses import MatchSet, distinct_poses
 from malca.reporting.verdict import Doubt
 from malca.rigid.verdict.agreement import SUSPECT_CONFLICTS, Tally, compare
-from malca.rigid.verdict.rivals import Leader
+from malca.rigid.verdict.leader import Leader
+from malca.rigid.verdict.standing import by_conflicts
 
 MIRROR = (-1.0, 1.0, 1.0)
 _FACTORS = [1.07**k for k in (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)]
@@ -47,7 +48,7 @@ def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], 
     for pose in poses:
         rival = leader.test(leader.settle(pose, 3))
         own, other = compare(leader.agreement, rival)
-        gain, cleaner = _score(other) / _score(own), leader.by_conflicts(own, other) > 0
+        gain, cleaner = _score(other) / _score(own), by_conflicts(own, other, leader.config) > 0
         if rival.share > leader.config.least_overlap_for_rivals and (
             (favoured and gain > needed) or (cleaner and gain > 1)
         ):
@@ -72,7 +73,7 @@ def _scale_gain(
         factor, (own, other) = float(pose[:3, 0].norm()), compare(leader.agreement, rival)
         error, gain = abs(math.log(factor)), _score(other) / _score(own)
         # A source that shrinks onto the target gains too, but not in cleanness.
-        needed = _GAIN if error > _BENT and leader.by_conflicts(own, other) >= 0 else _GAIN**3
+        needed = _GAIN if error > _BENT and by_conflicts(own, other, leader.config) >= 0 else _GAIN**3
         if (
             gain > needed
             and leader.config.least_scale_error < error < _FARTHEST

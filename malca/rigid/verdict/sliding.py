@@ -27,13 +27,18 @@ _STEP, _MOST_STEPS = 0.4, 200  # voxels, and steps each way
 
 
 class WeakestMotion:
-    """``motion`` ``(6,)`` is in the target's frame, and ``slope`` the overlap's root mean square slope to it."""
+    """``motion`` ``(6,)`` is in the target's frame, and ``slope`` the overlap's root mean square slope to it.
 
-    def __init__(self, scans: Scans, fit: Fit) -> None:
+    ``on_voxels`` asks it of the surface without its detail. A fine repeat, such as stairs, runs along that motion.
+    """
+
+    def __init__(self, scans: Scans, fit: Fit, on_voxels: bool = False) -> None:
         self.scans, self.fit = scans, fit
         self.motion, self.slope = torch.eye(6, dtype=torch.float64)[3], 0.0
         if fit.adjustment:
             places, directions = fit.adjustment.equations[:2]
+            if on_voxels:
+                directions = gather(scans[1].coarse.normals, scans[1].coarse.tree.query(places)[1][:, 0])
             jacobian = plane_jacobian(places, directions).double()
             slopes, motions, _ = principal_motions(places, jacobian)
             self.motion, self.slope = motions[:, 0], math.sqrt(max(0.0, float(slopes[0])))

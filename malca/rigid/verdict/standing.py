@@ -1,0 +1,80 @@
+"""Which of two poses the real points favour: 1 for the rival, -1 for the leader, and 0 if they cannot tell.
+
+Sensors far apart see opposite sides of things, which pass for conflicts. So a wrong pose that puts both sensors in one
+place, as a repeat's step can, looks cleaner than the right one. A win must stand without such conflicts.
+"""
+
+from torch import Tensor
+
+from malca.config import VerdictConfig
+from malca.geometry.transforms import transform
+from malca.rigid.finish.contacts import Samples
+from malca.rigid.verdict.agreement import Agreement, Tally, compare
+from malca.rigid.verdict.leader import Leader
+from malca.scans.sensors import Sensors
+
+_FEWER, _AS_MANY = 0.6, 0.8  # ratios of agreeing probes: below which a pose has lost, and from which it may win
+_FEWER_AFTER_A_STEP, _STEP_MARGIN = 0.5, 1.5  # the first for a shift; margins more for each radius that it is long
+_MOST_HIDDEN = 0.3  # the rate of conflicts that hidden sides can cause
+
+
+def standing_of(rival: Tensor, leader: Leader) -> int:
+    return (leader.facing and _on_facing_surfaces(rival, leader, leader.facing)) or _on_all_surfaces(rival, leader)
+
+
+def by_conflicts(own: Tally, other: Tally, config: VerdictConfig) -> int:
+    """The ``other``'s standing. More overlap is no argument: a repeating scene overlaps most at a wrong step."""
+    ratio, margin = config.conflict_ratio, config.conflict_margin
+    if other.agreeing < _FEWER * own.agreeing or other.conflict_rate > ratio * own.conflict_rate + margin:
+        return -1
+    return int(other.agreeing > _AS_MANY * own.agreeing and own.conflict_rate > ratio * other.conflict_rate + margin)
+
+
+def _on_all_surfaces(rival: Tensor, leader: Leader) -> int:
+    own, other, config = leader.agreement, leader.test(rival), leader.config
+    standing, factor = by_conflicts(*compare(own, other), config), min(own.noise_factor, other.noise_factor)
+    winner, loser = (other, own) if standing > 0 else (own, other)
+    (won, lost), is_shift = compare(winner, loser), bool(leader.is_shift(rival))
+    fewest = (_FEWER_AFTER_A_STEP if is_shift else _FEWER) * won.agreeing
+    if not standing or lost.conflict_rate > _MOST_HIDDEN or lost.agreeing < fewest:
+        return standing
+    if not (sensors := leader.finish.find_sensors()):
+        return 0 if is_shift else standing
+    if (further := _baseline(loser, sensors) - _baseline(winner, sensors)) <= 0:
+        return standing
+    # After a long step each scan is sparse where the other is dense, and misses thin things there.
+    radius = float(leader.finish.scans[1].coarse.points.norm(dim=1).median())
+    margin = config.conflict_margin * (1 + is_shift * _STEP_MARGIN * further / radius)
+    rates = [each.tally_in_view(factor, sensors).conflict_rate for each in (winner, loser)]
+    return standing * (rates[1] > config.conflict_ratio * rates[0] + margin)
+
+
+def _on_facing_surfaces(rival: Tensor, leader: Leader, facing: Samples) -> int:
+    factor = leader.agreement.noise_factor
+
+    def with_free_space(test: Agreement, tally: Tally) -> Tally:
+        """A thing that is put where the other scan has none touches nothing."""
+        return Tally(tally.agreeing, tally.conflicting + test.seen_through(factor))
+
+    tests = [Agreement(leader.finish.scans, facing, pose) for pose in (leader.fit.pose, rival)]
+    own, other = (with_free_space(test, test.tally(factor)) for test in tests)
+    standing = _outdoes(other, own) - _outdoes(own, other)
+    loser, winner = tests if standing > 0 else tests[::-1]
+    sensors = leader.finish.find_sensors() if standing else None
+    if not sensors or _baseline(loser, sensors) <= _baseline(winner, sensors):
+        return standing
+    won, lost = winner.tally_in_view(factor, sensors), loser.tally_in_view(factor, sensors)
+    lost = lost._replace(agreeing=lost.agreeing + loser.tally(factor).conflicting - lost.conflicting)
+    return standing * _outdoes(with_free_space(winner, won), with_free_space(loser, lost))
+
+
+def _outdoes(one: Tally, other: Tally) -> bool:
+    """On surfaces that face a weak motion: by far more agreeing, or as many with far fewer conflicts."""
+    if one.agreeing > 3 * other.agreeing + 10:
+        return True
+    return one.agreeing > max(10, 0.7 * other.agreeing) and other.conflict_rate > 2 * one.conflict_rate + 0.15
+
+
+def _baseline(test: Agreement, sensors: Sensors) -> float:
+    """How far apart its pose puts the sensors."""
+    return float((transform(test.pose.float(), sensors[0][None]) - sensors[1]).norm())

@@ -9,13 +9,12 @@ class MultiwayConfig:
 
     partners: int = 4  # of each scan, the most alike; each is searched unless the poses already make the two overlap
     further_pairs: int = 3  # searched in each round for a group that is still apart
-    thorough_pairs: int = 3  # searched at more scales, when the first attempts have not joined it
+    thorough_pairs: int = 2  # then at more scales: second opinions, and as many new pairs, in √scans rounds
     rounds: int = 3  # of first attempts that such a group gets
-    sure_confidence: float = 0.997  # at which groups join without a second opinion
+    link_prior: float = 0.7  # log odds over a lone pair's, since a join must also pass the test of free space
+    sure_confidence: float = 0.998  # at which groups join without a second opinion
     join_confidence: float = 0.9  # at which they join when the search is over
-    doubling_conflict: float = (
-        0.02  # points in free space for each in contact, at which a join needs twice the evidence
-    )
+    doubling_conflict: float = 0.02  # points in free space for each in contact, at which a join's weight halves
     links_per_scan: int = 4  # predicted by the poses and measured, beside those that the search found
     least_overlap: float = 0.15  # of a predicted link
     joint_steps: int = 1  # of the refinement of all poses together

@@ -13,6 +13,7 @@ _AGREEING, _LEVER = 4.0, 0.06  # voxels, and a share of the distance between two
 _TESTED_SCANS, _TESTED_PARTNERS, _TESTED_HOPS = 24, 8, 12
 _TRUSTED_HOPS = 4  # from the join, at which a pair counts half: drift passes for conflict
 _FEW_CONTACTS = 100
+_MANY_VIOLATIONS, _HOPELESS = 120, 4.0  # probes, and halvings of the plausibility, at which a test ends early
 
 CONFLICT = "it would put surfaces where a sensor saw empty space"
 RIVAL = "other links place the scans differently"
@@ -176,4 +177,6 @@ class Joiner:
                 meeting = min(meeting, measure(*ends, pose, settled=True), key=lambda each: each.violations)
             trust = 1 / (1 + (hops[list(ends)].sum() / _TRUSTED_HOPS) ** 2)
             contacts, violations = contacts + trust * meeting.contacts, violations + trust * meeting.violations
+            if violations > max(_MANY_VIOLATIONS, _HOPELESS * share * contacts):
+                break
         return 0.5 ** (violations / contacts / share)

@@ -1,4 +1,4 @@
-"""Which pairs to search next. Each scan, and each group that stays apart, gets a fixed number of tries."""
+"""Which pairs to search next. Each scan gets a fixed number of tries, and a group that stays apart a few more."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -63,10 +63,10 @@ class Planner:
         """Second opinions on what is proposed so far and on hunches; then the most alike pairs."""
         config, groups = self._config, self._layout.groups
         starts, sizes = np.unique(groups, return_index=True, return_counts=True)[1:]
-        allowed = 1 if thorough else config.rounds
-        firsts = [
-            first for first in np.delete(starts, sizes.argmax()).tolist() if self._rounds[first, thorough] < allowed
-        ]
+        # Two large groups may meet in a doorway alone, and much is lost if they stay apart.
+        allowed = np.sqrt(sizes) if thorough else np.full(len(sizes), config.rounds)
+        left = allowed > [self._rounds[first, thorough] for first in starts.tolist()]
+        firsts = starts[left & (np.arange(len(sizes)) != sizes.argmax())].tolist()
         hunches = self._hunches([first for first in firsts if self._rounds[first, False]])
         hypotheses = self._joiner.open_hypotheses() if firsts else []
         for first in firsts:
@@ -76,7 +76,8 @@ class Planner:
             own = [anchor for anchor in own if self._joiner.plausibility(anchor) > _PLAUSIBLE][:_HYPOTHESES]
             opinions = [self._second_opinions(anchor, thorough) for anchor in own + hunches.get(first, [])]
             if thorough:
-                yield from islice(chain(*opinions, self._most_alike(inside, True)), config.thorough_pairs)
+                yield from islice(chain(*opinions), config.thorough_pairs)
+                yield from islice(self._most_alike(inside, True), config.thorough_pairs)
             else:
                 yield from chain(*opinions, islice(self._most_alike(inside, False), config.further_pairs))
 
@@ -121,7 +122,7 @@ class Planner:
             for ends, pose in pairs.items()
             if self._is_open(*ends, thorough)
         }
-        for ends in sorted(overlaps, key=lambda ends: -overlaps[ends])[: 1 if thorough else _OPINIONS]:
+        for ends in sorted(overlaps, key=lambda ends: -overlaps[ends])[: _OPINIONS - thorough]:
             if overlaps[ends] > _PROMISING:
                 yield self._request(*ends, thorough, pairs[ends])
 

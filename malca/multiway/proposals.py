@@ -11,8 +11,7 @@ from malca.reporting.verdict import reach_verdict
 from malca.rigid.search import search_poses
 from malca.rigid.verdict import Judge
 
-_LEAST_CHANCE, _JUDGED = 0.03, 0.3
-_THOROUGH_ATTEMPTS = 3  # further scales gain less than trying another pair
+_LEAST_CHANCE, _JUDGED = 0.05, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,18 +50,13 @@ def chance_of(weight: float) -> float:
 
 def search_pair(model: Model, source: Station, target: Station, request: Request) -> list[Proposal]:
     config = model.pipeline.config.pose_search
-    first, *later = config.attempts[: _THOROUGH_ATTEMPTS if request.thorough else 1]
-    config = replace(
-        config,
-        attempts=(
-            replace(first, enough=2.0),
-            *later,
-        ),  # a thorough search is asked for when the first attempt is not enough
-        initial_prior=config.initial_prior if request.believed else 0.0,
-    )
+    # A thorough search is asked for when the first attempt is not enough.
+    attempts = replace(config.attempts[0], enough=2.0), *(config.attempts[1:] if request.thorough else ())
+    config = replace(config, attempts=attempts, initial_prior=config.initial_prior if request.believed else 0.0)
     guess = None if request.guess is None else torch.from_numpy(to_caller(request.guess, source, target))
     pair = pair_of(model, source, target)
     found = search_poses(pair, model.pipeline.verifier, guess, config)
+    found = found._replace(log_odds=found.log_odds + model.pipeline.config.multiway.link_prior)
     matched, poses, chances, objection = found.matched, list(found.poses.cpu()), found.chances.tolist(), ""
     if request.joining and chances[0] > _JUDGED:
         # The verdict of `register`: on the real points, against repeats, slides, mirror images and other scales.

@@ -11,13 +11,14 @@ from malca.geometry.motions import plane_jacobian
 from malca.matching.distortions import distorted_poses
 from malca.matching.hypotheses import MatchSet, distinct_poses
 from malca.reporting.verdict import Doubt
-from malca.rigid.verdict.agreement import SUSPECT_CONFLICTS, Tally, compare
+from malca.rigid.verdict.agreement import SUSPECT_CONFLICTS, Agreement, Tally, compare
 from malca.rigid.verdict.leader import Leader
 from malca.rigid.verdict.standing import by_conflicts
 
 MIRROR = (-1.0, 1.0, 1.0)
 _FACTORS = [1.07**k for k in (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)]
 _MORE_SUPPORT, _GAIN = 1.3, 1.17  # ratios: of the matches' support, and of the real points'
+_FAR = 2.5  # the gain at which cleanness no longer counts
 _SUSPECT_NOISE = 1.8
 _FARTHEST = 0.4  # the log of a scale; a fit that ends beyond it has collapsed
 _BENT = 0.035  # the log of the largest scale that a bent scan feigns
@@ -49,9 +50,7 @@ def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], 
         rival = leader.test(leader.settle(pose, 3))
         own, other = compare(leader.agreement, rival)
         gain, cleaner = _score(other) / _score(own), by_conflicts(own, other, leader.config) > 0
-        if rival.share > leader.config.least_overlap_for_rivals and (
-            (favoured and gain > needed) or (cleaner and gain > 1)
-        ):
+        if _is_credible(rival, leader) and ((favoured and gain > needed) or (cleaner and gain > 1)):
             return gain
     return 0.0
 
@@ -74,13 +73,16 @@ def _scale_gain(
         error, gain = abs(math.log(factor)), _score(other) / _score(own)
         # A source that shrinks onto the target gains too, but not in cleanness.
         needed = _GAIN if error > _BENT and by_conflicts(own, other, leader.config) >= 0 else _GAIN**3
-        if (
-            gain > needed
-            and leader.config.least_scale_error < error < _FARTHEST
-            and rival.share > leader.config.least_overlap_for_rivals
-        ):
+        if gain > needed and leader.config.least_scale_error < error < _FARTHEST and _is_credible(rival, leader):
             return gain, factor
     return 0.0, 1.0
+
+
+def _is_credible(rival: Agreement, leader: Leader) -> bool:
+    """Some wrong pose always overlaps more than a small, clean overlap does; it must then be cleaner too."""
+    own, other = compare(leader.agreement, rival)
+    outweighs = own.conflict_rate > min(SUSPECT_CONFLICTS, other.conflict_rate) or _score(other) > _FAR * _score(own)
+    return outweighs and rival.share > leader.config.least_overlap_for_rivals
 
 
 def _scale_step(leader: Leader) -> float:

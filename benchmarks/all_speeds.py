@@ -13,7 +13,7 @@ from pathlib import Path
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, nargs="?")
-    data, commands = parser.parse_args().data, [["blocks.py"]]
+    data, commands = parser.parse_args().data, [["blocks.py"], ["calls.py"]]
     if data:
         commands += [["speed.py", data], ["deforming.py", data / "4dmatch", "--every", "4", "--methods", "pycpd"]]
     for script, *arguments in commands:

@@ -128,6 +128,21 @@ def sensors(registrar: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]
     return figures
 
 
+def vertical(registrar: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]:
+    """What ``up`` gains. The target's vertical is its y axis, and the source's is a degree off the true one."""
+    rng, runs = np.random.default_rng(0), {"without up": [], "with up": []}
+    for pair in indoor_pairs(data, "3DLoMatch", every):
+        clouds, tilt = (load(pair.source), load(pair.target)), Rotation.from_rotvec(rng.normal(0, 0.01, 3))
+        for name, up in zip(runs, (None, [tilt.apply(pair.transform[1, :3]), (0, 1, 0)]), strict=True):
+            start = time.perf_counter()
+            result = registrar.register(*clouds, up=up)
+            right = benchmark_error(result.transform, pair.transform, pair.information) <= RECALL_DISTANCE
+            runs[name].append((100 * right, 100 * result.success, 1000 * (time.perf_counter() - start)))
+    return {
+        name: dict(zip(("right", "success", "mean ms"), np.mean(run, 0), strict=True)) for name, run in runs.items()
+    }
+
+
 def gicp_from_truth(_: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]:
     """The errors of small_gicp's GICP at 5 cm on 3DMatch, started at the true pose; means of scene medians."""
     scenes: dict[str, list[tuple[float, float]]] = {}
@@ -140,7 +155,7 @@ def gicp_from_truth(_: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]
     return dict(zip(("RRE (deg)", "RTE (cm)"), means, strict=True))
 
 
-PARTS = {part.__name__: part for part in (indoor, frames, strangers, sensors, gicp_from_truth)}
+PARTS = {part.__name__: part for part in (indoor, frames, strangers, sensors, vertical, gicp_from_truth)}
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """A scan in a large map: find the few places worth trying, and register the scan with the map about each."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,14 @@ from malca.result import Candidate, PointMatches, Registration
 from malca.rigid.pipeline import RigidPipeline
 from malca.rigid.search import Candidates, search_poses
 from malca.scans.frame import Frame, pose_to_caller
+from malca.scans.free_space import FreeSpace
 from malca.scans.pair import ScanPair
 
 _SEEDS, _POSES_PER_TILE, _APART = 48, 2, 8.0
 _MARGIN = 4.0  # voxels about the placed scan
 _ON_MAP = 1.0  # voxels
-_LEAST_POINTS = 100
-_BELIEVED, _ATTEMPTS = 0.1, 2
+_LEAST_POINTS, _LEAST_SEEN = 100, 0.15  # the second is a share of the scan
+_BELIEVED, _PLAUSIBLE, _ATTEMPTS = 0.1, 0.25, 2
 
 
 def holds_a_map(pair: ScanPair, config: Config) -> bool:
@@ -76,7 +78,8 @@ class Locator:
         self._map_is_source = pair.source.own_size > pair.target.own_size
         self._scan, self._map = pair.scans[::-1] if self._map_is_source else pair.scans
         self._size = self._scan.pinned_size or self._map.pinned_size or self._scan.own_size
-        self._tiles = tiles_for(self._map, pair.encoder, pipeline.config.pose_search.attempts[0].scale * self._size)
+        self._first_scale = pipeline.config.pose_search.attempts[0].scale
+        self._tiles = tiles_for(self._map, pair.encoder, self._first_scale * self._size)
         self._encoded = pair.encoder.encode(self._scan, self._tiles.voxel, "none")  # as the map is
 
     def register_everywhere(self) -> list[Registration]:
@@ -147,7 +150,7 @@ class Locator:
     def coverage(self, pose: np.ndarray) -> float:
         """The share of the scan that lies on the map, counting what holds the motion that is worst served.
 
-        Plain overlap would not do: a floor fits anywhere.
+        Plain overlap would not do: a floor fits anywhere. What the map's one sensor could not see is left out.
         """
         level, voxel = self._encoded.level, self._tiles.voxel
         points, normals = level.points.cpu(), level.normals.cpu()
@@ -161,9 +164,18 @@ class Locator:
         near = NeighborIndex((self._map.points[torch.from_numpy(rows)] - placed[0]) / voxel)
         on_map = near.query((placed - placed[0]) / voxel, 1, _ON_MAP)[1][:, 0] >= 0
         jacobian = plane_jacobian(points, normals).double().numpy()
+        if on_map.float().mean() > _LEAST_SEEN and self._sensor is not None:
+            view = FreeSpace(near.points, ((self._sensor - placed[0]) / voxel).float())
+            jacobian *= (on_map | ~view.classify(((placed - placed[0]) / voxel).float()[None])[1][0])[:, None].numpy()
         slack = 1e-6 * np.diag(np.square(jacobian).sum(0) + 1)  # a motion that nothing holds is the verdict's to refuse
         covered = jacobian[on_map.numpy()]
         return float(eigvalsh(covered.T @ covered + slack, jacobian.T @ jacobian + slack)[0])
+
+    @cached_property
+    def _sensor(self) -> Tensor | None:
+        """Its place, if the map is a single view."""
+        whole = self._pair.encoder.encode(self._map, self._first_scale * self._map.own_size, "origin")
+        return None if whole.viewpoint is None else whole.frame.to_caller(whole.viewpoint).cpu()
 
     def distance(self, one: np.ndarray, other: np.ndarray) -> float:
         """How far apart two poses from the source to the target put the scan, in voxels."""
@@ -181,17 +193,14 @@ def _weigh(results: list[Registration], locator: Locator, config: Config) -> Reg
             locator.distance(result.transform, other.transform) > config.pose_search.same_pose for other, _ in distinct
         ):
             distinct.append((result, chance))
-    best = distinct[0][0]
+    best, enough = distinct[0][0], config.verdict.success_confidence
     # Beyond a point, the verifier prefers one good fit to another by chance.
-    odds = [chance / (1 - chance) for chance in (min(chance, 0.99) for _, chance in distinct)]
-    chances = [own / (1 + sum(odds)) for own in odds]
-    confidence = min(best.confidence, chances[0] / 0.99)
-    rivals = [
-        Candidate(result.transform, chance) for (result, _), chance in zip(distinct[1:], chances[1:], strict=True)
-    ]
+    odds = [chance / (1 - chance) + 1e-9 for chance in (min(chance, enough) for _, chance in distinct)]
+    confidence, *chances = (distinct[0][1] * own / sum(odds) for own in odds)
+    rivals = [Candidate(result.transform, chance) for (result, _), chance in zip(distinct[1:], chances, strict=True)]
     candidates = sorted([*rivals, *best.candidates[1:]], key=lambda each: -each.confidence)
-    success, reason = best.success and confidence >= config.verdict.success_confidence, best.reason
-    if (copies := sum(chance >= config.verdict.success_confidence for _, chance in distinct)) > 1:
+    success, reason = best.success and confidence >= enough, best.reason
+    if (copies := sum(chance >= _PLAUSIBLE for _, chance in distinct)) > 1 and not success:
         reason = f"the map has several copies of the scan: {copies} places fit about as well; give an initial pose"
     elif not success and (best.success or locator.coverage(best.transform) < limit):
         reason = "no place in the larger cloud fits the whole of the smaller: it may lie outside, or have other units"
@@ -200,6 +209,6 @@ def _weigh(results: list[Registration], locator: Locator, config: Config) -> Reg
         success=success,
         confidence=confidence,
         reason=reason,
-        rival_confidence=min(1 - confidence, best.rival_confidence + sum(chances[1:])),
+        rival_confidence=min(1 - confidence, best.rival_confidence + sum(chances)),
         candidates=(Candidate(best.transform, confidence), *candidates),
     )

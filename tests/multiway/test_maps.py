@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import trimesh
 from helpers import misplacement, move, pose
 
 from malca.multiway import tiles
+from malca.simulation.sensors import Scanner
+from malca.simulation.shapes import box, cylinder, join
 from malca.simulation.sites import simulate_map
 
 FRAME = pose((0.2, -0.1, 1), (5e5, 4e6, 100))
@@ -66,3 +69,23 @@ def test_copies_in_a_map_are_all_candidates(registrar):
     assert "several copies" in result.reason
     for shift in shifts:
         assert min(misplacement(each.transform, shift @ scan.pose, scan.points) for each in result.candidates) < 0.01
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_whole_model_is_found_in_one_view_of_its_copies(registrar, copies):
+    """Its far side is on no map, and must not count against it."""
+    thing = join(
+        [box((0.5, 0.25, 0.3), yaw=0.3), cylinder(0.1, 0.55, (0.2, 0.15, 0)), box((0.15, 0.4, 0.15), (-0.25, 0.1, 0.2))]
+    )
+    eye = np.array([0, -3, 2.5])
+    places = [pose((0, 0, turn), (x, 0, 0)) for turn, x in ((0.5, 0), (2.5, -1.2), (4.5, 1.2))[:copies]]
+    scene = join(
+        [box((5, 3.5, 0.1), (0, 0, -0.1)), *(move(place, thing.reshape(-1, 3)).reshape(-1, 3, 3) for place in places)]
+    )
+    view = Scanner(np.random.default_rng(0), scene).depth_view(eye, np.pi / 2, -0.65, 1.2, 9, 1e-4, 600) - eye
+    result = registrar.register(trimesh.Trimesh(**trimesh.triangles.to_kwargs(thing)), view)
+    assert result.success == (copies == 1)
+    assert ("several copies" in result.reason) == (copies == 3)
+    for place in places:
+        truth = pose(shift=-eye) @ place
+        assert min(misplacement(each.transform, truth, thing[:, 0]) for each in result.candidates) < 0.005

@@ -25,6 +25,7 @@ from malca.scans.free_space import FreeSpace
 from malca.scans.pair import ScanPair
 
 _SEEDS, _POSES_PER_TILE, _APART = 48, 2, 8.0
+_OTHER_GRIDS = 0.9, 1.1  # times the voxel size
 _MARGIN = 4.0  # voxels about the placed scan
 _ON_MAP = 1.0  # voxels
 _LEAST_POINTS, _LEAST_SEEN = 100, 0.15  # the second is a share of the scan
@@ -92,16 +93,19 @@ class Locator:
             config = replace(config, attempts=config.attempts[:attempts], initial_prior=0.0)
             return search_poses(part.pair, pipeline.verifier, part.pose, config)
 
-        tried = [(part, search(part, 1)) for part in parts]
-        believed = [entry for entry in tried if entry[1].chances.sum() > _BELIEVED]
-        believed = believed or sorted(tried, key=lambda entry: -float(entry[1].log_odds[0]))[:1]
+        def promise(found: Candidates) -> float:
+            pose = found.matched.to_caller(found.poses[0]).numpy(force=True)
+            return float(found.chances.sum()) * self.trust(pose)
+
+        tried = [(promise(found := search(part, 1)), part, found) for part in parts]
+        believed = [entry for entry in tried if entry[0] > _BELIEVED] or sorted(tried, key=lambda entry: -entry[0])[:1]
         enough = pipeline.config.pose_search.attempts[0].enough
         return [
             self.in_map(
                 pipeline.conclude(part.pair, found if found.chances[0] >= enough else search(part, _ATTEMPTS), None),
                 part,
             )
-            for part, found in believed
+            for _, part, found in believed
         ]
 
     def places(self) -> list[Tensor]:
@@ -109,7 +113,11 @@ class Locator:
         network, config, frame = self._pair.encoder.network, self._config, self._encoded.frame
         own, poses, supports = describe(network, self._encoded), [], []
         index = self._tiles.index(self._map, self._pair.encoder)
-        for ends, vectors in index.most_alike(own.ends.cpu(), self._encoded.encoding.features.cpu(), config.tiles):
+        # The mean over several grids has about twice the right votes.
+        others = (self._pair.encoder.encode(self._scan, scale * frame.voxel_size, "none") for scale in _OTHER_GRIDS)
+        features = self._encoded.encoding.features
+        features = sum((self._encoded.resample(other.encoding.features, other) for other in others), features)
+        for ends, vectors in index.most_alike(own.ends.cpu(), features.cpu(), config.tiles):
             center = torch.nn.functional.pad(ends[:, :3].mean(0), (0, 3))  # float32 is exact only near the origin
             tile = Described((ends - center).to(network.device), vectors.to(network.device))
             found, support = guess_poses(network, own, tile, False, _SEEDS, _POSES_PER_TILE)
@@ -147,7 +155,11 @@ class Locator:
         matches, initial_matches = renumbered(result.matches), renumbered(result.initial_matches)
         return replace(result, dropped=dropped, matches=matches, initial_matches=initial_matches)
 
-    def coverage(self, pose: np.ndarray) -> float:
+    def trust(self, pose: np.ndarray) -> float:
+        """From 0 to 1. Among so many places, one on which only a part of the scan lies is no evidence."""
+        return min(1.0, self._coverage(pose) / self._config.least_coverage) ** 4
+
+    def _coverage(self, pose: np.ndarray) -> float:
         """The share of the scan that lies on the map, counting what holds the motion that is worst served.
 
         Plain overlap would not do: a floor fits anywhere. What the map's one sensor could not see is left out.
@@ -185,9 +197,9 @@ class Locator:
 
 
 def _weigh(results: list[Registration], locator: Locator, config: Config) -> Registration:
-    """The places compete with each other. Among so many, one on which only a part of the scan lies is no evidence."""
-    limit, distinct = config.maps.least_coverage, list[tuple[Registration, float]]()
-    trusted = [(each, each.confidence * min(1.0, locator.coverage(each.transform) / limit) ** 4) for each in results]
+    """The places compete with each other."""
+    distinct: list[tuple[Registration, float]] = []
+    trusted = [(each, each.confidence * locator.trust(each.transform)) for each in results]
     for result, chance in sorted(trusted, key=lambda entry: -entry[1]):
         if all(
             locator.distance(result.transform, other.transform) > config.pose_search.same_pose for other, _ in distinct
@@ -202,7 +214,7 @@ def _weigh(results: list[Registration], locator: Locator, config: Config) -> Reg
     success, reason = best.success and confidence >= enough, best.reason
     if (copies := sum(chance >= _PLAUSIBLE for _, chance in distinct)) > 1 and not success:
         reason = f"the map has several copies of the scan: {copies} places fit about as well; give an initial pose"
-    elif not success and (best.success or locator.coverage(best.transform) < limit):
+    elif not success and (best.success or locator.trust(best.transform) < 1):
         reason = "no place in the larger cloud fits the whole of the smaller: it may lie outside, or have other units"
     return replace(
         best,

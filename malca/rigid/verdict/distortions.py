@@ -62,18 +62,22 @@ def _scale_gain(
     step, suspect = abs(_scale_step(leader)), leader.agreement.tally().conflict_rate > SUSPECT_CONFLICTS
     # Without conflicts or excess noise, only a large error could gain enough.
     clean = not suspect and leader.agreement.noise_factor < _SUSPECT_NOISE
-    starts = [leader.fit.pose] if step > (_BENT if clean else leader.config.least_scale_error) / 2 else []
+    starts = [(leader.fit.pose, False)] if step > (_BENT if clean else leader.config.least_scale_error) / 2 else []
     if doubtful or suspect:
         poses, supports = distorted_poses(matches, [(factor,) * 3 for factor in _FACTORS])
         if supports.max() > plain_support():
-            starts.insert(0, poses[supports.argmax()].double())
-    for start in starts:
+            starts.insert(
+                0, (poses[supports.argmax()].double(), bool(supports.max() > _MORE_SUPPORT * plain_support()))
+            )
+    for start, favoured in starts:
         rival = leader.test(pose := leader.settle(start, 10, scaled=True))
         factor, (own, other) = float(pose[:3, 0].norm()), compare(leader.agreement, rival)
         error, gain = abs(math.log(factor)), _score(other) / _score(own)
         # A source that shrinks onto the target gains too, but not in cleanness.
         needed = _GAIN if error > _BENT and by_conflicts(own, other, leader.config) >= 0 else _GAIN**3
-        if gain > needed and leader.config.least_scale_error < error < _FARTHEST and _is_credible(rival, leader):
+        # Few of a lidar's points agree under any pose, so there the matches must speak.
+        clear = (gain > needed and _is_credible(rival, leader)) or (favoured and gain > _GAIN and error > _BENT)
+        if clear and leader.config.least_scale_error < error < _FARTHEST:
             return gain, factor
     return 0.0, 1.0
 

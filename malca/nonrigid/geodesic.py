@@ -27,7 +27,7 @@ from malca.scans.matched import MatchedPair
 
 _PATCH_SIZE, _RIGID_REACH, _SHUNNED_REACH = 3.0, 1.5, 2.3  # in fine patches; the others in coarse ones
 _GAINS = (55, 55, 110, 110, 220, 220, 440)  # of the distances against the features, in each round
-_HANDEDNESS_GAIN, _LANDMARK_GAIN, _SHUNNED = 8.0, 220.0, 6.0
+_HANDEDNESS_GAIN, _LANDMARK_GAIN, _SHUNNED, _DOUBTED_FEATURES = 8.0, 220.0, 6.0, 0.4
 _SHUNNING_ROUNDS, _HANDEDNESS_ROUNDS, _BALANCING_STEPS, _BEACONS = 2, 5, 8, 64
 _NORMAL_LEVER, _SAME_PLAN = 3.0, 0.9  # voxels; the share of the surface on which two plans agree
 
@@ -93,11 +93,12 @@ class GeodesicMatcher:
         """Distinct plans, the least distorted first.
 
         Each starts away from those before it, and so finds a body's other way round; one that comes back is the last.
+        The later ones heed the features less, since those can be sure of the wrong way.
         """
         plans: list[Plan] = []
         shunned = torch.zeros_like(self.scores)
         for _ in range(starts):
-            plan = self._transport(self.scores, shunned)
+            plan = self._transport(self.scores * (_DOUBTED_FEATURES if plans else 1), shunned)
             reach = gather(self.target.geodesics, self._partners(plan.masses)) / _SHUNNED_REACH
             for number, other in enumerate(plans):
                 near = reach.gather(1, self._partners(other.masses)[:, None])[:, 0] < 1

@@ -57,9 +57,10 @@ def test_any_unit(registrar, room, room_result, factor):
 def test_map_coordinates(registrar, room, room_result):
     offset = pose(shift=(5e5, 4.5e6, 100))
     source, target = move(offset, room[0]), move(offset, room[1])
-    result = registrar.register(source, target)
-    assert result.success
-    assert misplacement(result.transform, offset @ room_result.transform @ np.linalg.inv(offset), source) < 0.005
+    for sensor, expected, limit in ((offset[:3, 3], room_result.transform, 0.005), (None, room[2], 0.045)):
+        result = registrar.register(source, target, source_viewpoint=sensor, target_viewpoint=sensor)
+        assert result.success
+        assert misplacement(result.transform, offset @ expected @ np.linalg.inv(offset), source) < limit
     with pytest.warns(UserWarning, match="source.*precision is already lost"):
         registrar.register(source.astype(np.float32), target)
 

@@ -13,6 +13,7 @@ from malca.geometry.scale import sample_rows
 from malca.matching.correspondences import Correspondences
 from malca.matching.descent import Descent
 from malca.matching.rematcher import LocalRematcher
+from malca.nonrigid.graph import NodeMotions
 from malca.nonrigid.search import likely
 from malca.nonrigid.surface_pair import Deformation, SurfacePair
 from malca.ops.neighbors import NeighborIndex
@@ -52,15 +53,14 @@ def through_landmarks(deformation: Deformation, samples: Tensor, landmarks: Corr
 
 
 def finest_matches(
-    matched: MatchedPair, surfaces: SurfacePair, rematcher: LocalRematcher, matches: Correspondences, warp: Deformation
+    matched: MatchedPair, surfaces: SurfacePair, rematcher: LocalRematcher, matches: Correspondences, warp: NodeMotions
 ) -> Correspondences:
     """The filtered ``matches``, carried down to the finest level by the rematcher's regions."""
     if not rematcher.neighbors:
         return likely(matches)
-    points, nearest = surfaces.source.points, surfaces.source.tree.query(matches.source)[1][:, 0]
-    expected = warp.places[nearest] + (warp.jacobians[nearest] @ (matches.source - points[nearest])[..., None])[..., 0]
+    expected, places = warp.move(surfaces.graph.attach(matches.source)), warp.move(surfaces.attachment)
     descent = Descent(rematcher.neighbors[0], matched.cell, reach=1.0)
-    return descent(matches, expected, points, warp.places[: len(points)], surfaces.target.tree)
+    return descent(matches, expected, surfaces.source.points, places, surfaces.target.tree)
 
 
 def warp_field(samples: Tensor, deformation: Deformation, source: Frame, target: Frame) -> WarpField:

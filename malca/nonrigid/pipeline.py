@@ -20,6 +20,7 @@ from malca.nonrigid.embedded import ONTO_SURFACE, ONTO_WHOLE, fit_matches, follo
 from malca.nonrigid.evidence import WarpEvidence
 from malca.nonrigid.finish import finest_matches, onto_real_surface, through_landmarks, warp_field
 from malca.nonrigid.geodesic import GeodesicMatcher
+from malca.nonrigid.graph import NodeMotions
 from malca.nonrigid.match_filter import MatchFilter
 from malca.nonrigid.reliability import PointVerifier, Reliability
 from malca.nonrigid.search import Proposal, Rival, likely, matches_under, search_warp, weigh
@@ -38,6 +39,7 @@ _WHOLE_HOLD = 4  # only every so many matches hold a whole shape, whose surface 
 
 
 class JudgedWarp(NamedTuple):
+    motions: NodeMotions  # the search's own, under which the matches were made
     deformation: Deformation
     evidence: WarpEvidence
     log_odds: float  # that it is right, by its own evidence
@@ -74,7 +76,7 @@ class WarpPipeline:
         deformation = onto_real_surface(found.deformation, pair.target.points, matched.target.frame)
         if surfaces.landmarks:
             deformation = through_landmarks(deformation, samples, surfaces.landmarks)
-        matches = finest_matches(matched, surfaces, self.rematcher, found.evidence.matches, deformation)
+        matches = finest_matches(matched, surfaces, self.rematcher, found.evidence.matches, found.motions)
         outcome = _outcome(matched, surfaces, deformation, matches, verdict.confidence)
         return report(
             pair, outcome._replace(rival=rival, verdict=verdict, reliability=reliability), self.config.verdict
@@ -88,7 +90,7 @@ class WarpPipeline:
 
     def judge(self, found: JudgedWarp, size_ratio: float) -> tuple[Verdict, float, dict[str, Tensor]]:
         """The verdict, the chance of the best rival, and what speaks for each point."""
-        _, evidence, log_odds, fault, rivals = found
+        *_, evidence, log_odds, fault, rivals = found
         moved, target = evidence.moved, evidence.surfaces.target
         rival_odds, fit = rival_log_odds(moved.points, rivals), measure_fit(moved, target)
         verdict, rival = judge_warp(log_odds, rival_odds, fault, fit, size_ratio, self.config.verdict)
@@ -110,7 +112,7 @@ class WarpPipeline:
         evidence = WarpEvidence(matched, surfaces, matches, surfaces.moved(deformation))
         figures = evidence.overall()
         log_odds = view_log_odds(float(self.verifier(figures)), float(evidence.weights.sum()))
-        return JudgedWarp(deformation, evidence, log_odds, view_faults(figures), rivals)
+        return JudgedWarp(motions, deformation, evidence, log_odds, view_faults(figures), rivals)
 
     def _find_whole(
         self, pair: ScanPair, matched: MatchedPair, surfaces: SurfacePair, start: Start, backend: str
@@ -131,7 +133,7 @@ class WarpPipeline:
         misfit = Misfit.of(surfaces, matcher, evidence.moved)
         log_odds = whole_log_odds(misfit)
         rivals = [rival._replace(log_odds=rival.log_odds + log_odds) for rival in rivals]
-        return JudgedWarp(deformation, evidence, log_odds, whole_faults(misfit), rivals)
+        return JudgedWarp(motions, deformation, evidence, log_odds, whole_faults(misfit), rivals)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,6 @@ from malca.scans.free_space import FreeSpace
 from malca.scans.pair import ScanPair
 
 _SEEDS, _POSES_PER_TILE, _APART = 48, 2, 8.0
-_OTHER_GRIDS = 0.9, 1.1  # times the voxel size
 _MARGIN = 4.0  # voxels about the placed scan
 _ON_MAP = 1.0  # voxels
 _LEAST_POINTS, _LEAST_SEEN = 100, 0.15  # the second is a share of the scan
@@ -113,11 +112,7 @@ class Locator:
         network, config, frame = self._pair.encoder.network, self._config, self._encoded.frame
         own, poses, supports = describe(network, self._encoded), [], []
         index = self._tiles.index(self._map, self._pair.encoder)
-        # The mean over several grids has about twice the right votes.
-        others = (self._pair.encoder.encode(self._scan, scale * frame.voxel_size, "none") for scale in _OTHER_GRIDS)
-        features = self._encoded.encoding.features
-        features = sum((self._encoded.resample(other.encoding.features, other) for other in others), features)
-        for ends, vectors in index.most_alike(own.ends.cpu(), features.cpu(), config.tiles):
+        for ends, vectors in index.most_alike(own.ends.cpu(), self._encoded.encoding.features.cpu(), config.tiles):
             center = torch.nn.functional.pad(ends[:, :3].mean(0), (0, 3))  # float32 is exact only near the origin
             tile = Described((ends - center).to(network.device), vectors.to(network.device))
             found, support = guess_poses(network, own, tile, False, _SEEDS, _POSES_PER_TILE)

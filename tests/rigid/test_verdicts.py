@@ -105,7 +105,7 @@ def lidar_pair(triangles, eye, step, far, rings=64, field=0.5):
     return source, target, pose(shift=step)
 
 
-@pytest.mark.parametrize(("kind", "seed"), [("room", 1), ("hall", 1), ("object", 0), ("object", 2)])
+@pytest.mark.parametrize(("kind", "seed"), [("room", 1), ("hall", 1), ("object", 0), ("object", 2), ("outdoors", 1)])
 def test_a_mirrored_export_is_named(registrar, kind, seed):
     source, target, _ = simulate_pair(seed, kind, overlap=0.8)
     result = registrar.register(source * (1, -1, 1), target)

@@ -18,6 +18,7 @@ from malca.rigid.verdict.standing import by_conflicts
 MIRROR = (-1.0, 1.0, 1.0)
 _FACTORS = [1.07**k for k in (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)]
 _MORE_SUPPORT, _GAIN = 1.3, 1.17  # ratios: of the matches' support, and of the real points'
+_MANY_MATCHES, _FAR_MORE_SUPPORT = 0.22, 1.4  # a share of them; times the best rigid pose's
 _FAR = 2.5  # the gain at which cleanness no longer counts
 _SUSPECT_NOISE = 1.8
 _FARTHEST = 0.4  # the log of a scale; a fit that ends beyond it has collapsed
@@ -50,7 +51,8 @@ def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], 
         rival = leader.test(leader.settle(pose, 3))
         own, other = compare(leader.agreement, rival)
         gain, cleaner = _score(other) / _score(own), by_conflicts(own, other, leader.config) > 0
-        if _is_credible(rival, leader) and ((favoured and gain > needed) or (cleaner and gain > 1)):
+        clear = _is_credible(rival, leader) and ((favoured and gain > needed) or (cleaner and gain > 1))
+        if clear or (other.agreeing > own.agreeing and _is_decisive(support, matches, plain_support)):
             return gain
     return 0.0
 
@@ -66,20 +68,23 @@ def _scale_gain(
     if doubtful or suspect:
         poses, supports = distorted_poses(matches, [(factor,) * 3 for factor in _FACTORS])
         if supports.max() > plain_support():
-            starts.insert(
-                0, (poses[supports.argmax()].double(), bool(supports.max() > _MORE_SUPPORT * plain_support()))
-            )
-    for start, favoured in starts:
+            starts.insert(0, (poses[supports.argmax()].double(), _is_decisive(supports.max(), matches, plain_support)))
+    for start, decisive in starts:
         rival = leader.test(pose := leader.settle(start, 10, scaled=True))
         factor, (own, other) = float(pose[:3, 0].norm()), compare(leader.agreement, rival)
         error, gain = abs(math.log(factor)), _score(other) / _score(own)
         # A source that shrinks onto the target gains too, but not in cleanness.
         needed = _GAIN if error > _BENT and by_conflicts(own, other, leader.config) >= 0 else _GAIN**3
-        # Few of a lidar's points agree under any pose, so there the matches must speak.
-        clear = (gain > needed and _is_credible(rival, leader)) or (favoured and gain > _GAIN and error > _BENT)
+        clear = gain > needed and _is_credible(rival, leader)
+        clear |= decisive and other.agreeing > own.agreeing and error > _BENT
         if clear and leader.config.least_scale_error < error < _FARTHEST:
             return gain, factor
     return 0.0, 1.0
+
+
+def _is_decisive(support: Tensor, matches: MatchSet, plain_support: Callable[[], Tensor]) -> bool:
+    """Few of a lidar's points agree under any pose, so there the matches must speak."""
+    return bool(support > _MANY_MATCHES * matches.weights.sum() and support > _FAR_MORE_SUPPORT * plain_support())
 
 
 def _is_credible(rival: Agreement, leader: Leader) -> bool:

@@ -20,7 +20,7 @@ from malca.nn.attention import Attention
 from malca.ops.scan import selective_scan
 from malca.simulation import simulate_deforming_pair, simulate_pair, simulate_scene
 from malca.training import Recipe
-from malca.training.examples import BatchStream
+from malca.training.batches import BatchStream
 from malca.training.losses import contrastive_loss
 
 
@@ -134,12 +134,12 @@ def sizes() -> dict[str, Any]:
 
 def entry_points() -> dict[str, Any]:
     network, clouds = malca.MaLCARegistrar().network, simulate_pair(0)[:2]
-    batch, truths = BatchStream([(simulate_scene, 1)], network.backbone, 4500, Recipe(1))[0]
+    batch, truths, _ = BatchStream([(simulate_scene, 1)], malca.Config(), Recipe(1))[0]
     figures = race(
         3,
         **{
             "training, forward and backward": lambda: contrastive_loss(
-                network, batch, truths, network.features(batch), torch.Generator()
+                network, batch, [truth.partners for truth in truths], network.features(batch), torch.Generator()
             ).matching.backward()
         },
     )

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -58,13 +59,27 @@ def gather(values: Tensor, rows: Tensor) -> Tensor:
 
 def pad(items: list[Tensor], value: float = 0) -> tuple[Tensor, Tensor | None]:
     """Stack tensors of different lengths. The mask is None when nothing was padded."""
-    padded = torch.nn.utils.rnn.pad_sequence(items, batch_first=True, padding_value=value)
-    lengths = [len(item) for item in items]
+    return pad_rows(torch.cat(items), [item.shape[0] for item in items], value)
+
+
+def pad_rows(rows: Tensor, lengths: list[int], value: float = 0) -> tuple[Tensor, Tensor | None]:
+    """`pad` of ``rows.split(lengths)``, in a few calls however many items there are."""
+    shape = len(lengths), max(lengths), *rows.shape[1:]
     if min(lengths) == max(lengths):
-        return padded, None
-    return padded, torch.arange(max(lengths), device=padded.device) < padded.new_tensor(lengths, dtype=torch.long)[
-        :, None
-    ]
+        return rows.view(shape), None
+    mask, places = _padded_places(lengths, rows.device)
+    return rows.new_full((mask.numel(), *shape[2:]), value).index_copy(0, places, rows).view(shape), mask
+
+
+def real_rows(padded: Tensor, lengths: list[int]) -> Tensor:
+    """The inverse of `pad_rows`."""
+    rows = padded.flatten(0, 1)
+    return rows if min(lengths) == max(lengths) else gather(rows, _padded_places(lengths, rows.device)[1])
+
+
+def _padded_places(lengths: list[int], device: torch.device) -> tuple[Tensor, Tensor]:
+    mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
+    return torch.as_tensor(mask).to(device), torch.as_tensor(np.flatnonzero(mask)).to(device)
 
 
 class Shapes:

@@ -8,7 +8,7 @@ from stand_in_device import StandIn
 from malca import Config, MaLCARegistrar
 from malca.simulation import simulate_body_scene
 from malca.training import Recipe
-from malca.training.examples import BatchStream
+from malca.training.batches import BatchStream
 from malca.training.loop import _Objective
 
 
@@ -22,12 +22,12 @@ def register(model, source, target):
 def gradients(preset):
     """Of one training step, on the CPU and on the device."""
     config, found = replace(Config.preset(preset), points=200), []
-    network, recipe = MaLCARegistrar.from_config(config).network, Recipe.of(config, 1, pairs=1)
-    batch = BatchStream([(simulate_body_scene, 1)], network.backbone, config.points, recipe).with_parts(0)
+    network, recipe = MaLCARegistrar.from_config(config).network, Recipe.of(config, 1, pairs=1, scenes=2)
     with StandIn() as stand_in:
         for device in ("cpu", stand_in.device):
             network.zero_grad()
-            _Objective(network.to(device), recipe)(*batch, 0, True)[:2].sum().backward()
+            batch = BatchStream([(simulate_body_scene, 1)], config, recipe, device=device)[0]
+            _Objective(network.to(device), recipe)(batch, 0, True)[:2].sum().backward()
             found.append(network.context_head.weight.grad.numpy(force=True))
     return found
 

@@ -6,7 +6,10 @@ from pathlib import Path
 
 from malca.cli.common import SUCCESS, positive_int
 
-_RECIPE_OPTIONS = ("backbone_steps", "scorer_surveys", "learning_rate", "pairs", "augment", "bfloat16", "seed")
+_RECIPE_OPTIONS = (
+    "backbone_steps", "scorer_surveys", "learning_rate", "scenes", "pairs", "uses_per_scene", "augment", "bfloat16",
+    "seed",
+)  # fmt: skip
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="FOLDER", help="only the same command resumes from it")
     add("--init", metavar="MODEL", help="start from shipped weights or a checkpoint folder")
     add("--learning-rate", type=float, metavar="RATE")
-    add("--pairs", type=positive_int, metavar="N", help="in a step, in each process")
+    add("--scenes", type=positive_int, metavar="N", help="in a step, in each process (default: 1); a GPU wants dozens")
+    add("--pairs", type=positive_int, metavar="N", help="of each of those scenes")
+    add("--uses-per-scene", type=positive_int, metavar="N", help="how often a scene is drawn (default: 5)")
+    add("--workers", type=positive_int, default=0, metavar="N", help="make the scenes in N other processes")
     add("--backbone-steps", type=int, metavar="N", help="leave the MCA layers out of the first N steps")
     add("--scorer-surveys", type=int, metavar="N", help="scenes on which the scorers are fitted; 0 keeps them")
     add("--no-augment", dest="augment", action="store_false", help="neither turn nor rescale the scans")
@@ -53,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     validation = [(each.validation, share) for each, share in zip(data, shares, strict=True)]
     logging.basicConfig(format="%(message)s")
     logging.getLogger("malca").setLevel(logging.INFO)
-    with join_world(options.device) as world, logging_redirect_tqdm():
+    with join_world(options.device, options.workers) as world, logging_redirect_tqdm():
         if not world.rank:
             print(
                 f"world size {world.size}, on {world.device.type}: {'; '.join(each.description for each in data)}",

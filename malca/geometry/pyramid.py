@@ -1,7 +1,6 @@
 """A cloud at several resolutions, with the neighbour lists that convolutions need."""
 
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any
 
 import torch
@@ -79,11 +78,13 @@ def stack_pyramids(pyramids: list[Pyramid]) -> Pyramid:
     if len(pyramids) == 1:
         return pyramids[0]
     by_depth = list(zip(*pyramids, strict=True))
-    starts = [[0, *accumulate(len(level.points) for level in levels)] for levels in by_depth]
+    sizes = pyramids[0][0].neighbors.new_tensor([[sum(level.lengths) for level in levels] for levels in by_depth])
+    starts = sizes.cumsum(1, dtype=sizes.dtype) - sizes
 
     def joined(depth: int, name: str, into: int) -> Tensor:
+        rows = torch.cat([getattr(level, name) for level in by_depth[depth]])
         offsets = starts[into % len(starts)]  # wraps only for empty lists
-        return torch.cat([getattr(level, name) + start for level, start in zip(by_depth[depth], offsets, strict=False)])
+        return rows + offsets.repeat_interleave(sizes[depth], output_size=len(rows))[:, None]
 
     return tuple(
         Level(

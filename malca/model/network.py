@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from malca._tensors import pad
+from malca._tensors import pad, real_rows
 from malca.config import Config
 from malca.geometry.pyramid import Pyramid, stack_pyramids
 from malca.matches import Matches
@@ -99,18 +99,19 @@ class Network(nn.Module):
         places = (*points, source_mask, target_mask)
         for layer in self.layers if mca else ():
             source, target = layer(source, target, *places)
-        return (
-            [self._descend(*parts) for parts in zip(sources, source, strict=True)],
-            [self._descend(*parts) for parts in zip(targets, target, strict=True)],
-        )
+        return self._descend(sources, source), self._descend(targets, target)
 
     def alone(self, encoding: Encoding) -> Tensor:
         """A cloud's features at the matching level with no partner, as the steps without MCA layers train them."""
-        return self._descend(encoding, encoding.context)
+        return self._descend([encoding], encoding.context[None])[0]
 
-    def _descend(self, encoding: Encoding, context: Tensor) -> Tensor:
-        context = context[: len(encoding.context)]
-        return context if self.fusion is None else self.fusion(encoding, context, self.level, self.context_level)
+    def _descend(self, sides: list[Encoding], context: Tensor) -> list[Tensor]:
+        """From the padded ``context`` ``(B, N, C)`` to each side's features at the matching level."""
+        features = real_rows(context, [side.context.shape[0] for side in sides])
+        if self.fusion is not None:
+            stack, own = stack_pyramids([side.pyramid for side in sides]), torch.cat([side.features for side in sides])
+            features = self.fusion(stack, own, features, self.level, self.context_level)
+        return list(features.split([side.features.shape[0] for side in sides]))
 
 
 @torch.no_grad()
@@ -133,8 +134,8 @@ class _Fusion(nn.Module):
         self.head = nn.Linear(in_dim, width)
         self.mlp = nn.Sequential(nn.Linear(in_dim + width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
 
-    def forward(self, encoding: Encoding, context: Tensor, level: int, context_level: int) -> Tensor:
-        context = self.norm(context).to(encoding.features.dtype)
+    def forward(self, pyramid: Pyramid, features: Tensor, context: Tensor, level: int, context_level: int) -> Tensor:
+        context = self.norm(context).to(features.dtype)
         for depth in range(context_level - 1, level - 1, -1):
-            context = upsample(context, encoding.pyramid, depth)
-        return self.head(encoding.features) + self.mlp(torch.cat([encoding.features, context], -1))
+            context = upsample(context, pyramid, depth)
+        return self.head(features) + self.mlp(torch.cat([features, context], -1))

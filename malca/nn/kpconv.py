@@ -77,8 +77,9 @@ class InvariantKernel(nn.Module):
     def summarize(self, level: Level) -> Tensor:
         """The mean description of each point's edges: the input of a network."""
         ends, count = level.ends, level.neighbors.shape[1]
-        # In blocks that stay in cache; the first level has the most edges by far.
-        blocks = zip(ends.split(_SUMMARY_BLOCK), level.neighbors.split(_SUMMARY_BLOCK), strict=True)
+        # In blocks that stay in a CPU's cache; the first level has the most edges by far.
+        size = _SUMMARY_BLOCK if ends.is_cpu else max(1, len(ends))
+        blocks = zip(ends.split(size), level.neighbors.split(size), strict=True)
         shares = self.hidden.weight.new_full((count,), 1 / count)
         return torch.cat([(self._edges(own, ends, rows, 1.0)[0] @ shares).T for own, rows in blocks])
 

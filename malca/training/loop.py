@@ -1,6 +1,7 @@
 """The training loop."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -8,11 +9,11 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from malca.config import Config
-from malca.model.network import Network, PairBatch
+from malca.model.network import Network
 from malca.ops.devices import has_native_bfloat16
 from malca.simulation.posed import Mixture
+from malca.training.batches import Batch, BatchStream
 from malca.training.curves import Curves
-from malca.training.examples import BatchStream
 from malca.training.losses import contrastive_loss, focal_loss, part_loss
 from malca.training.muon import Muon
 from malca.training.precision import BFloat16Linears
@@ -37,20 +38,19 @@ class _Objective(nn.Module):
         enabled = has_native_bfloat16(self.network.device) if kind == "cuda" else self.recipe.bfloat16
         return torch.autocast(kind, torch.bfloat16, enabled=enabled)
 
-    def forward(
-        self, batch: PairBatch, truths: list[Tensor], parts: list[Tensor | None], step: int, mca: bool | None = None
-    ) -> Tensor:
-        network, recipe = self.network, self.recipe
+    def forward(self, batch: Batch, step: int, mca: bool | None = None) -> Tensor:
+        network, recipe, (clouds, truths, parts) = self.network, self.recipe, batch
         generator = torch.Generator().manual_seed(recipe.seed << 32 | step)
         if mca is None:
             mca = step >= recipe.backbone_steps and bool(torch.rand((), generator=generator) >= recipe.mca_dropout)
-        batch, truths = batch.to(network.device), [truth.to(network.device) for truth in truths]
         with BFloat16Linears() if recipe.bfloat16 and network.device.type == "cpu" else self.autocast():
-            features = network.features(batch, mca=mca)
+            features = network.features(clouds, mca=mca)
         if recipe.loss == "focal":
-            return torch.stack(focal_loss(network, batch, truths, features, recipe.warp_loss))
-        matching, overlap, accuracy = contrastive_loss(network, batch, truths, features, generator)
-        return torch.stack([matching, overlap + recipe.part_loss * part_loss(batch, parts, features), accuracy])
+            places = [truth.places.to(network.device) for truth in truths]
+            return torch.stack(focal_loss(network, clouds, places, features, recipe.warp_loss))
+        partners = [truth.partners for truth in truths]
+        matching, overlap, accuracy = contrastive_loss(network, clouds, partners, features, generator)
+        return torch.stack([matching, overlap + recipe.part_loss * part_loss(clouds, parts, features), accuracy])
 
 
 def train_network(
@@ -72,14 +72,15 @@ def train_network(
     if (first := state.step) < recipe.steps and (folder / WEIGHTS_FILE).exists():
         raise FileExistsError(f"{folder} already holds a checkpoint; choose another folder")
     model = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True) if world.size > 1 else objective
-    batches = BatchStream(sources, network.backbone, config.points, recipe, world.rank)
-    held_out = BatchStream(validation or [], network.backbone, config.points, recipe, _VALIDATION_STREAM)
+    stream = BatchStream(sources, config, recipe, world.rank, world.device)
+    batches = stream.batches(range(first, recipe.steps), world.workers)
+    held_out = BatchStream(validation or [], config, replace(recipe, scenes=1), _VALIDATION_STREAM, world.device)
     with ExitStack() as stack:
         curves, history = None if world.rank else stack.enter_context(closing(Curves(folder / "curves", first))), []
         for step in trange(
             first, recipe.steps, initial=first, total=recipe.steps, unit="step", disable=world.rank > 0 or None
         ):
-            terms = model(*batches.with_parts(step), step)
+            terms = model(next(batches), step)
             network.zero_grad()
             terms[:2].sum().backward()
             # The gradients are already averaged, so all processes decide alike.
@@ -99,11 +100,7 @@ def train_network(
                 curves.add("train", step + 1, history)
                 with torch.no_grad():
                     count = _VALIDATION_BATCHES if validation else 0
-                    curves.add(
-                        "validation",
-                        step + 1,
-                        (objective(*held_out.with_parts(k), k, True).tolist() for k in range(count)),
-                    )
+                    curves.add("validation", step + 1, (objective(held_out[k], k, True).tolist() for k in range(count)))
                 history.clear()
     return state.skipped
 

@@ -13,7 +13,9 @@ class Recipe:
     steps: int
     backbone_steps: int = 0  # the first steps, which leave the MCA layers out and so cost a third less
     scorer_surveys: int = 500  # on which the verifier, the viewpoint finder and the match filter are fitted
-    pairs: int = 4  # in a step, in each process
+    scenes: int = 1  # in a step, in each process; a GPU wants dozens
+    pairs: int = 4  # of each of those scenes
+    uses_per_scene: int = 5  # how often a scene is drawn, on average
     optimizer: Literal["muon", "adamw"] = "muon"  # Muon warms up, then decays; AdamW keeps its rate
     learning_rate: float = 4e-3
     weight_decay: float = 0.05

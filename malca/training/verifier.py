@@ -19,7 +19,7 @@ from malca.registrar import MaLCARegistrar
 from malca.rigid.search import Round, search_rounds
 from malca.scans.pair import ScanPair
 from malca.simulation.posed import Mixture, PosedScan
-from malca.training.examples import draw_scene
+from malca.training.scenes import draw_scene
 from malca.training.scorers import fit_scorer
 
 _RIGHT_WITHIN = 4.0  # voxels, root mean square over the true overlap

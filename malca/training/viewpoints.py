@@ -13,7 +13,7 @@ from malca.nn.kpfcn import KPFCN
 from malca.scans.frame import normalize
 from malca.scans.viewpoint import ViewpointFinder, view_statistics
 from malca.simulation.posed import Mixture
-from malca.training.examples import draw_scene
+from malca.training.scenes import draw_scene
 from malca.training.scorers import fit_scorer
 
 _NEAR = 0.3  # of the typical range

@@ -28,7 +28,7 @@ from malca.scans.matched import MatchedPair
 from malca.scans.pair import ScanPair
 from malca.scans.prepared import PreparedScan
 from malca.simulation.posed import Mixture, PosedScan
-from malca.training.examples import draw_scene
+from malca.training.scenes import draw_scene
 from malca.training.scorers import fit_scorer, minimize
 from malca.training.truth import TrueWarp, known_pairs
 

@@ -14,7 +14,7 @@ from malca import Config, MaLCARegistrar
 from malca.cli import main
 from malca.model.network import PairBatch
 from malca.training import Recipe, loop, open_training_data, scorers, starting_point
-from malca.training.examples import BatchStream
+from malca.training.batches import BatchStream
 from malca.training.losses import contrastive_loss, focal_loss
 from malca.training.muon import Muon
 from malca.training.precision import BFloat16Linears
@@ -41,14 +41,45 @@ def new_network():
 @pytest.mark.parametrize("loss", ["contrastive", "focal"])
 def test_training_raises_the_chance_of_the_true_partners(folder, loss):
     network, recipe = new_network(), Recipe(50, loss=loss, warp_loss=0.1, augment=False)
-    batch, truths = BatchStream(mixture(folder), network.backbone, SMALL.points, recipe)[0]
+    batch, truths, _ = BatchStream(mixture(folder), SMALL, recipe)[0]
+    partners = [truth.partners for truth in truths]
 
     def accuracy():
-        return contrastive_loss(network, batch, truths, network.features(batch), torch.Generator()).accuracy.item()
+        return contrastive_loss(network, batch, partners, network.features(batch), torch.Generator()).accuracy.item()
 
     before = accuracy()
     assert loop.train_network(network, SMALL, mixture(folder), recipe, folder) == 0
     assert accuracy() > 5 * before
+
+
+def test_the_contrastive_loss_of_a_padded_batch_is_the_mean_of_each_pairs(folder):
+    network = new_network()
+    batch, truths, _ = BatchStream(mixture(folder), SMALL, Recipe(1, scenes=3))[0]
+    features, expected = network.features(batch), []
+    for pair, truth, *sides in zip(batch.pairs, truths, *features, strict=True):
+        places = truth.places, batch.pyramids[pair[1]][1].points
+        vectors = [network.matcher.embed(side[None], None)[0] for side in sides]
+        for own, other in ((0, 1), (1, 0)):
+            distances, rows = (torch.cdist(places[own].double(), places[other].double()) / 2).topk(4, largest=False)
+            shares = (distances[:, :1] ** 2 - distances**2).div(2 * 0.6**2).exp() * (distances < 1.6)
+            chances = ((vectors[own] @ vectors[other].T).softmax(1).gather(1, rows) * shares).sum(1)
+            overlaps, guess = distances[:, 0] < 0.8, network.matcher.overlap_logits(sides[own]).sigmoid()
+            overlap = -torch.where(overlaps, guess, 1 - guess).log().mean()
+            expected.append([-chances[overlaps].log().mean().item(), overlap.item(), chances[overlaps].mean().item()])
+    assert len({len(side) for side in features[0]}) > 1
+    found = contrastive_loss(network, batch, [truth.partners for truth in truths], features, torch.Generator())
+    np.testing.assert_allclose(torch.stack(found).detach(), np.mean(expected, 0), rtol=1e-4)
+
+
+def test_workers_give_the_same_batches_also_after_a_resume(folder):
+    arguments, steps = (mixture(folder), SMALL, Recipe(1, scenes=2, uses_per_scene=1)), range(150, 153)
+    for step, found in zip(steps, BatchStream(*arguments).batches(steps, workers=2), strict=True):
+        expected = BatchStream(*arguments)[step]
+        assert found.clouds.pairs == expected.clouds.pairs
+        assert [sorted(pair) for pair in found.clouds.pairs] == [[0, 1], [2, 3]]
+        torch.testing.assert_close(found.truths, expected.truths, rtol=0, atol=0)
+        for mine, other in zip(found.clouds.pyramids, expected.clouds.pyramids, strict=True):
+            torch.testing.assert_close(list(map(vars, mine)), list(map(vars, other)), rtol=0, atol=0)
 
 
 def test_the_focal_loss_is_lepards():
@@ -216,4 +247,4 @@ def test_two_processes_end_with_equal_weights(folder):
 def test_wrong_poses_are_reported(folder):
     write_log(folder / "gt.log", {(0, 3): pose(shift=(99, 0, 0))})
     with pytest.raises(ValueError, match="are the poses right"):
-        BatchStream(mixture(folder), new_network().backbone, 100, Recipe(1))[0]
+        BatchStream(mixture(folder), replace(SMALL, points=100), Recipe(1))[0]

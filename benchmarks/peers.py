@@ -57,11 +57,12 @@ def gicp(source: np.ndarray, target: np.ndarray, voxel: float, start: np.ndarray
 def kiss_matcher_gicp(source: np.ndarray, target: np.ndarray, voxel: float) -> np.ndarray:
     import kiss_matcher
 
-    found = kiss_matcher.KISSMatcher(kiss_matcher.KISSMatcherConfig(voxel)).estimate(
-        source.astype("f4"), target.astype("f4")
+    unit = min(1.0, 100 * voxel)  # it refuses voxels of 0.005 and less
+    found = kiss_matcher.KISSMatcher(kiss_matcher.KISSMatcherConfig(voxel / unit)).estimate(
+        (source / unit).astype("f4"), (target / unit).astype("f4")
     )
     start = np.eye(4)
-    start[:3, :3], start[:3, 3] = found.rotation, found.translation
+    start[:3, :3], start[:3, 3] = found.rotation, unit * np.asarray(found.translation)
     return gicp(source, target, voxel, start)
 
 

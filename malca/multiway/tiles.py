@@ -10,21 +10,20 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from malca.geometry.procrustes import weighted_svd
 from malca.geometry.scale import robust_center
 from malca.multiway.described import Described, describe
+from malca.multiway.placing import best_fitting, poses_of_votes
 from malca.multiway.votes import FeatureIndex
 from malca.multiway.workers import Workers
-from malca.ops.compatibility import second_order_counts
+from malca.ops.neighbors import NeighborIndex
 from malca.ops.voxels import voxel_pool
 from malca.scans.encoder import Encoder
 from malca.scans.prepared import PreparedScan
 
 CELL = 16.0  # voxels
 _BLOCK = 6  # cells a side that are encoded together
-_LEAST_POINTS = 100
-_VOTES, _FEATURES_PER_VOTE = (4000, 14_000), 50  # the strongest that are weighed; more of them in a larger map
-_SEEDS, _PARTNERS, _TOLERANCES = 3000, 10, (1.6, 0.6)
+_LEAST_POINTS, _LEAST_FEATURES = 100, 10  # of a block, and of a tile
+_TELLING = 1 / 3  # the share of a scan's features that test a pose: those like few others, and so no floor's
 _SHARED, _REMEMBERED = 1.7, 2  # the ratio of voxel sizes that share tiles, and how many sizes a map keeps
 _WIDER = 1.2  # a tile's radius over the scan's
 
@@ -75,27 +74,24 @@ class TileIndex:
     def __init__(self, parts: list[tuple[Described, Tensor]]) -> None:
         self._ends, self._vectors = (torch.cat(column) for column in zip(*(part for part, _ in parts), strict=True))
         self._features = FeatureIndex(torch.cat([features for _, features in parts]))
-        self._cells = Buckets(self._ends[:, :3], CELL)
+        self._cells, self._places = Buckets(self._ends[:, :3], CELL), NeighborIndex(self._ends[:, :3])
 
     def most_alike(self, ends: Tensor, features: Tensor, count: int) -> Iterator[Described]:
-        """The tiles where the votes of a scan's ``features`` agree best with its shape, ``ends`` ``(N, 6)``."""
+        """The tiles where the votes of a scan's ``features`` best place its shape, ``ends`` ``(N, 6)``."""
         rows, weights = self._features.votes(features)
-        most = int(np.clip(len(self._ends) // _FEATURES_PER_VOTE, *_VOTES))
-        votes = weights.flatten().topk(min(most, weights.numel())).indices
-        own, other = ends[votes // weights.shape[1]], self._ends[rows.flatten()[votes]]
-        seeds = torch.arange(min(_SEEDS, len(votes)))
-        counts = second_order_counts(own, other, seeds, len(votes), *_TOLERANCES)
-        agreement, partners = counts.topk(min(_PARTNERS, len(votes)))
-        centers = weighted_svd(own[partners, :3], other[partners, :3], agreement).matrix[:, :3, 3]  # of the scan
-        scores, radius = agreement.sum(1), max(float(ends[:, :3].norm(dim=1).quantile(0.9)), CELL)
+        votes = weights.flatten().argsort(descending=True, stable=True)
+        radius = max(float(ends[:, :3].norm(dim=1).quantile(0.9)), CELL)
+        poses = poses_of_votes(ends[votes // weights.shape[1]], self._ends[rows.flatten()[votes]], radius)
+        telling = weights.sum(1).topk(math.ceil(_TELLING * len(ends))).indices.sort().values
+        centers = best_fitting(poses, ends[telling, :3], self._places)[:, :3, 3]  # of the scan
         for _ in range(count):
-            if scores.max() <= 0:
+            if not len(centers):
                 return
-            center = centers[scores.argmax()]
-            scores[(centers - center).norm(dim=1) < CELL / 2] = 0
+            center = centers[0]
+            centers = centers[(centers - center).norm(dim=1) >= CELL / 2]
             cubes = self._cells.around(np.floor(center.numpy()[None] / CELL), math.ceil(_WIDER * radius / CELL))
             rows = torch.from_numpy(self._cells.rows(cubes))
-            if len(rows := rows[(self._ends[rows, :3] - center).norm(dim=1) < _WIDER * radius]) > _PARTNERS:
+            if len(rows := rows[(self._ends[rows, :3] - center).norm(dim=1) < _WIDER * radius]) > _LEAST_FEATURES:
                 yield Described(self._ends[rows], self._vectors[rows].float())
 
 

@@ -29,6 +29,7 @@ class SearchConfig:
         Attempt(1.25, "best", 0.8),
         Attempt(0.95, "best", 0.0),
     )
+    roomy_ratio: float = 2.0  # of the clouds' sizes; above it one attempt may overlook a copy, so a second is made
     candidates: int = 5  # carried from one attempt to the next, and returned
     same_pose: float = 3.0  # voxels; poses that put the source closer than this are one
     polish_radii: tuple[float, ...] = (3.0, 2.0, 1.5, 1.5)  # voxels, for each step of a finalist's ICP

@@ -28,6 +28,7 @@ _SEEDS, _POSES_PER_TILE, _APART = 48, 2, 8.0
 _MARGIN = 4.0  # voxels about the placed scan
 _ON_MAP = 1.0  # voxels
 _LEAST_POINTS, _LEAST_SEEN = 100, 0.15  # the second is a share of the scan
+_RIVAL_COVERAGE = 0.4  # over the best place's; under its rough pose, an exact copy has half and more
 _BELIEVED, _PLAUSIBLE, _ATTEMPTS = 0.1, 0.25, 2
 
 
@@ -41,10 +42,10 @@ def holds_a_map(pair: ScanPair, config: Config) -> bool:
 
 def register_in_map(pipeline: RigidPipeline, pair: ScanPair, *, initial: Tensor | None = None) -> Registration:
     """Either cloud may be the map. Its tiles last as long as it does."""
-    config, whole = pipeline.config, None
-    if pair.size_ratio < config.maps.whole_ratio and (whole := pipeline.register(pair, initial=initial)).success:
-        return whole
-    locator = Locator(pipeline, pair)
+    config, locator = pipeline.config, Locator(pipeline, pair)
+    whole = pipeline.register(pair, initial=initial) if pair.size_ratio < config.maps.whole_ratio else None
+    if whole and whole.success:
+        return _unless_copied(whole, locator, initial, config)
     if initial is not None and (part := locator.part_at(initial)):
         near = _weigh([locator.in_map(pipeline.register(part.pair, initial=initial), part)], locator, config)
         if near.success:
@@ -54,6 +55,15 @@ def register_in_map(pipeline: RigidPipeline, pair: ScanPair, *, initial: Tensor 
     if result is None or (whole and not result.success and whole.confidence >= result.confidence):
         return whole or report_unlike_sizes(pair, initial, config.verdict)
     return result
+
+
+def _unless_copied(whole: Registration, locator: "Locator", initial: Tensor | None, config: Config) -> Registration:
+    """A search of the whole map is too coarse to meet every copy of the scan. ``initial`` may choose among them."""
+    near = 2 * config.pose_search.same_pose
+    if initial is not None and locator.distance(whole.transform, initial.numpy(force=True)) < near:
+        return whole
+    copies = [each for each in locator.register_everywhere(whole.transform) if locator.chance(each) >= _PLAUSIBLE]
+    return _weigh([whole, *copies], locator, config) if copies else whole
 
 
 def refine_in_map(pipeline: RigidPipeline, pair: ScanPair, initial: Tensor) -> Registration:
@@ -82,9 +92,9 @@ class Locator:
         self._tiles = tiles_for(self._map, pair.encoder, self._first_scale * self._size)
         self._encoded = pair.encoder.encode(self._scan, self._tiles.voxel, "none")  # as the map is
 
-    def register_everywhere(self) -> list[Registration]:
-        """At each place that a first attempt believes in; if there is none, at the likeliest after a longer search."""
-        pipeline, parts = self._pipeline, list(filter(None, map(self.part_at, self.places())))
+    def register_everywhere(self, known: np.ndarray | None = None) -> list[Registration]:
+        """At each place that a first attempt believes in, but a ``known`` one. With neither, at the likeliest."""
+        pipeline, parts = self._pipeline, list(filter(None, map(self.part_at, self._worth_trying(known))))
 
         def search(part: Part, attempts: int) -> Candidates:
             config = pipeline.config.pose_search
@@ -97,7 +107,8 @@ class Locator:
             return float(found.chances.sum()) * self.trust(pose)
 
         tried = [(promise(found := search(part, 1)), part, found) for part in parts]
-        believed = [entry for entry in tried if entry[0] > _BELIEVED] or sorted(tried, key=lambda entry: -entry[0])[:1]
+        if not (believed := [entry for entry in tried if entry[0] > _BELIEVED]) and known is None:
+            believed = sorted(tried, key=lambda entry: -entry[0])[:1]
         enough = pipeline.config.pose_search.attempts[0].enough
         return [
             self.in_map(
@@ -106,6 +117,13 @@ class Locator:
             )
             for _, part, found in believed
         ]
+
+    def _worth_trying(self, known: np.ndarray | None) -> list[Tensor]:
+        """The other places on which about as much of the scan lies as on the best."""
+        places = [place for place in self.places() if known is None or self.distance(place.numpy(), known) > _APART]
+        coverages = [self._coverage(place.numpy()) for place in places]
+        least = _RIVAL_COVERAGE * max([*coverages, 0.0 if known is None else self._coverage(known)])
+        return [place for place, coverage in zip(places, coverages, strict=True) if coverage >= least]
 
     def places(self) -> list[Tensor]:
         """Poses from the source to the target, which have about as many matches as the best one."""
@@ -149,6 +167,9 @@ class Locator:
         dropped = self._pair.source.dropped, self._pair.target.dropped
         matches, initial_matches = renumbered(result.matches), renumbered(result.initial_matches)
         return replace(result, dropped=dropped, matches=matches, initial_matches=initial_matches)
+
+    def chance(self, result: Registration) -> float:
+        return result.confidence * self.trust(result.transform)
 
     def trust(self, pose: np.ndarray) -> float:
         """From 0 to 1. Among so many places, one on which only a part of the scan lies is no evidence."""
@@ -194,7 +215,7 @@ class Locator:
 def _weigh(results: list[Registration], locator: Locator, config: Config) -> Registration:
     """The places compete with each other."""
     distinct: list[tuple[Registration, float]] = []
-    trusted = [(each, each.confidence * locator.trust(each.transform)) for each in results]
+    trusted = [(each, locator.chance(each)) for each in results]
     for result, chance in sorted(trusted, key=lambda entry: -entry[1]):
         if all(
             locator.distance(result.transform, other.transform) > config.pose_search.same_pose for other, _ in distinct

@@ -39,8 +39,9 @@ class Round(NamedTuple):
 
 
 def search_poses(pair: ScanPair, verifier: Scorer, initial: Tensor | None, config: SearchConfig) -> Candidates:
+    least_scales = 2 if pair.size_ratio > config.roomy_ratio else 1
     for attempt, (*_, found) in zip(config.attempts, search_rounds(pair, verifier, initial, config), strict=True):
-        if found.chances[0] >= attempt.enough:
+        if found.chances[0] >= attempt.enough and found.matched.scales >= least_scales:
             break
     if found.matched.scales == 1:
         return found

@@ -71,6 +71,17 @@ def test_copies_in_a_map_are_all_candidates(registrar):
         assert min(misplacement(each.transform, shift @ scan.pose, scan.points) for each in result.candidates) < 0.01
 
 
+@pytest.mark.parametrize(("side", "seed", "turn"), [(7, 6, 4.0), (10, 8, 2.0)])
+def test_a_turned_copy_in_a_small_map_is_not_overlooked(registrar, side, seed, turn):
+    points, (scan,) = simulate_map(seed, side, 1)
+    places = [pose((0, 0, turn * k), (45.3 * k, 0, 0)) for k in range(3 if side == 7 else 2)]
+    site = registrar.prepare(np.vstack([move(place, points) for place in places]))
+    assert not registrar.register(scan.points, site).success
+    chosen = registrar.register(scan.points, site, initial=places[1] @ scan.pose)
+    assert chosen.success
+    assert misplacement(chosen.transform, places[1] @ scan.pose, scan.points) < 0.01
+
+
 @pytest.mark.parametrize("copies", [1, 3])
 def test_a_whole_model_is_found_in_one_view_of_its_copies(registrar, copies):
     """Its far side is on no map, and must not count against it."""

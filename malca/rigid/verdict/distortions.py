@@ -39,8 +39,9 @@ def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], 
     """0 unless it is clear. The mirror image of a symmetric shape fits only as well."""
     mirrored, support = distorted_poses(matches, [MIRROR])
     conflicts = leader.agreement.tally().conflict_rate
-    favoured = support > _MORE_SUPPORT * _support(matches, leader) and support > _MORE_SUPPORT * plain_support()
-    poses = [mirrored[0].double()] if favoured or conflicts > SUSPECT_CONFLICTS else []
+    beats_leader = support > _MORE_SUPPORT * _support(matches, leader)
+    favoured = beats_leader and support > _MORE_SUPPORT * plain_support()
+    poses = [mirrored[0].double()] if beats_leader or conflicts > SUSPECT_CONFLICTS else []
     if leader.overlaps_widely and conflicts > leader.config.conflict_margin:
         images = torch.cat([mirrored, leader.symmetric_poses[torch.linalg.det(leader.symmetric_poses) < 0]])
         fits, points = leader.relative_fits(images), leader.finish.scans[0].coarse.points
@@ -48,10 +49,11 @@ def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], 
         poses += [images[row] for row in rows if fits[row] >= 0.9 and (row or not poses)]
     needed = _GAIN if conflicts > SUSPECT_CONFLICTS else _GAIN**3  # a small overlap's corner also fits mirrored
     for pose in poses:
-        rival = leader.test(leader.settle(pose, 3))
+        rival = leader.test(leader.settle(pose, 10))
         own, other = compare(leader.agreement, rival)
         gain, cleaner = _score(other) / _score(own), by_conflicts(own, other, leader.config) > 0
-        clear = _is_credible(rival, leader) and ((favoured and gain > needed) or (cleaner and gain > 1))
+        credible = _is_credible(rival, leader) or (favoured and rival.share > leader.config.wide_overlap)
+        clear = credible and ((favoured and gain > needed) or (cleaner and gain > 1))
         if clear or (other.agreeing > own.agreeing and _is_decisive(support, matches, plain_support)):
             return gain
     return 0.0
@@ -65,7 +67,7 @@ def _scale_gain(
     # Without conflicts or excess noise, only a large error could gain enough.
     clean = not suspect and leader.agreement.noise_factor < _SUSPECT_NOISE
     starts = [(leader.fit.pose, False)] if step > (_BENT if clean else leader.config.least_scale_error) / 2 else []
-    if doubtful or suspect:
+    if doubtful or not clean:
         poses, supports = distorted_poses(matches, [(factor,) * 3 for factor in _FACTORS])
         if supports.max() > plain_support():
             starts.insert(0, (poses[supports.argmax()].double(), _is_decisive(supports.max(), matches, plain_support)))

@@ -18,12 +18,27 @@ def distorted_poses(matches: MatchSet, stretches: Sequence[tuple[float, ...]]) -
     Features change little under either, so the plain matches serve.
     """
     poses, supports = [], []
-    for stretch in matches.source.new_tensor(stretches):
-        source = matches.source * torch.cat([stretch, stretch.sign()])
-        found, support = propose_poses(MatchSet(source, matches.target, matches.weights, matches.signed), _HYPOTHESES)
-        poses.append(found[support.argmax()] * F.pad(stretch, (0, 1), value=1))
+    for found, support in (stretched_poses(matches, stretch) for stretch in stretches):
+        poses.append(found[support.argmax()])
         supports.append(support.max())
     return torch.stack(poses), torch.stack(supports)
+
+
+def stretched_poses(matches: MatchSet, stretch: tuple[float, ...]) -> tuple[Tensor, Tensor]:
+    """All the poses ``(H, 4, 4)`` proposed under one stretch, which they include, and their support ``(H,)``."""
+    factors = matches.source.new_tensor(stretch)
+    source = matches.source * torch.cat([factors, factors.sign()])
+    poses, support = propose_poses(MatchSet(source, matches.target, matches.weights, matches.signed), _HYPOTHESES)
+    return poses * F.pad(factors, (0, 1), value=1), support
+
+
+def gains_by_scaling(matches: MatchSet, pose: Tensor, factor: float) -> bool:
+    """Whether ``pose`` has more support once it grows or shrinks by ``factor`` about its inliers."""
+    shares, moved = matches.inliers(pose[None])[0] * matches.weights, transform(pose, matches.source[:, :3])
+    middle = shares @ moved / shares.sum().clamp(min=1e-9)
+    scaled = middle + moved.new_tensor([factor, 1 / factor])[:, None, None] * (moved - middle)
+    closeness = 1 - (scaled - matches.target[:, :3]).square().sum(-1) / INLIER_RADIUS**2
+    return bool((closeness.clamp(min=0) @ matches.weights).max() > shares.sum())
 
 
 def fitted_scale(matches: MatchSet, pose: Tensor) -> float:

@@ -123,6 +123,22 @@ def test_a_scale_error_is_named_with_its_factor(registrar, kind, factor):
     assert numbers(result.reason)[0] == pytest.approx(1 / factor, rel=0.015)
 
 
+@pytest.mark.parametrize(
+    ("kind", "seed", "factors", "cause"),
+    [
+        ("room", 4, (1, -1, 1), "mirrored"),
+        ("room", 26, (1, -1, 1), "mirrored"),
+        ("outdoors", 6, 1.1, "scale"),
+        ("hall", 43, 0.9, "scale"),
+    ],
+)
+def test_a_part_that_fits_cleanly_does_not_hide_a_distortion(registrar, kind, seed, factors, cause):
+    source, target, _ = simulate_pair(seed, kind, overlap=0.6)
+    result = registrar.register(source * factors, target)
+    assert not result.success
+    assert cause in result.reason
+
+
 def test_a_repeating_scene_is_named_with_its_step_and_an_initial_pose_settles_it(registrar):
     bays = [
         join([box((0.5, 0.5, 3), (x, 2, 0)), box((1.2, 0.4, 1), (x + 0.9, -2.5, 0))]) for x in np.arange(-30, 30, 3.0)

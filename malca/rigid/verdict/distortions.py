@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from malca.geometry.motions import plane_jacobian
-from malca.matching.distortions import distorted_poses
+from malca.matching.distortions import distorted_poses, gains_by_scaling, stretched_poses
 from malca.matching.hypotheses import MatchSet, distinct_poses
 from malca.reporting.verdict import Doubt
 from malca.rigid.verdict.agreement import SUSPECT_CONFLICTS, Agreement, Tally, compare
@@ -16,9 +16,12 @@ from malca.rigid.verdict.leader import Leader
 from malca.rigid.verdict.standing import by_conflicts
 
 MIRROR = (-1.0, 1.0, 1.0)
-_FACTORS = [1.07**k for k in (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)]
+_MIRRORS, _APART = 2, 4.0  # poses tried, since a room that is nearly symmetric offers a wrong one too; voxels
+_RUNG = 1.07
+_FACTORS = [_RUNG**k for k in (-5, -4, -3, -2, -1, 1, 2, 3, 4, 5)]
 _MORE_SUPPORT, _GAIN = 1.3, 1.17  # ratios: of the matches' support, and of the real points'
 _MANY_MATCHES, _FAR_MORE_SUPPORT = 0.22, 1.4  # a share of them; times the best rigid pose's
+_GAIN_IF_AS_CLEAN = 1.3  # of a mirror image that has no more conflicts, and the most matches
 _FAR = 2.5  # the gain at which cleanness no longer counts
 _SUSPECT_NOISE = 1.8
 _FARTHEST = 0.4  # the log of a scale; a fit that ends beyond it has collapsed
@@ -37,23 +40,26 @@ def find_distortion(leader: Leader, matches: MatchSet, doubtful: bool) -> Doubt 
 
 def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], Tensor]) -> float:
     """0 unless it is clear. The mirror image of a symmetric shape fits only as well."""
-    mirrored, support = distorted_poses(matches, [MIRROR])
+    config, points = leader.config, leader.finish.scans[0].coarse.points
+    proposed, supports = stretched_poses(matches, MIRROR)
+    rows = distinct_poses(proposed, supports, points, _MIRRORS, _APART)
+    mirrored, support, own_support = proposed[rows].double(), supports[rows[0]], _support(matches, leader)
     conflicts = leader.agreement.tally().conflict_rate
-    beats_leader = support > _MORE_SUPPORT * _support(matches, leader)
-    favoured = beats_leader and support > _MORE_SUPPORT * plain_support()
-    poses = [mirrored[0].double()] if beats_leader or conflicts > SUSPECT_CONFLICTS else []
-    if leader.overlaps_widely and conflicts > leader.config.conflict_margin:
-        images = torch.cat([mirrored, leader.symmetric_poses[torch.linalg.det(leader.symmetric_poses) < 0]])
-        fits, points = leader.relative_fits(images), leader.finish.scans[0].coarse.points
-        rows = distinct_poses(images.float(), fits, points, 2, leader.config.same_fit)
+    leads = support > own_support and support > plain_support()
+    favoured = leads and support > _MORE_SUPPORT * plain_support()
+    poses = list(mirrored[: max(int((supports[rows] > own_support).sum()), conflicts > SUSPECT_CONFLICTS)])
+    if leader.overlaps_widely and conflicts > config.conflict_margin:
+        images = torch.cat([mirrored[:1], leader.symmetric_poses[torch.linalg.det(leader.symmetric_poses) < 0]])
+        fits = leader.relative_fits(images)
+        rows = distinct_poses(images.float(), fits, points, 2, config.same_fit)
         poses += [images[row] for row in rows if fits[row] >= 0.9 and (row or not poses)]
     needed = _GAIN if conflicts > SUSPECT_CONFLICTS else _GAIN**3  # a small overlap's corner also fits mirrored
     for pose in poses:
         rival = leader.test(leader.settle(pose, 10))
         own, other = compare(leader.agreement, rival)
-        gain, cleaner = _score(other) / _score(own), by_conflicts(own, other, leader.config) > 0
-        credible = _is_credible(rival, leader) or (favoured and rival.share > leader.config.wide_overlap)
-        clear = credible and ((favoured and gain > needed) or (cleaner and gain > 1))
+        gain, standing = _score(other) / _score(own), by_conflicts(own, other, config)
+        clear = _is_credible(rival, leader) and ((favoured and gain > needed) or (standing > 0 and gain > 1))
+        clear |= leads and standing >= 0 and gain > _GAIN_IF_AS_CLEAN and rival.share > config.least_overlap_for_rivals
         if clear or (other.agreeing > own.agreeing and _is_decisive(support, matches, plain_support)):
             return gain
     return 0.0
@@ -67,7 +73,7 @@ def _scale_gain(
     # Without conflicts or excess noise, only a large error could gain enough.
     clean = not suspect and leader.agreement.noise_factor < _SUSPECT_NOISE
     starts = [(leader.fit.pose, False)] if step > (_BENT if clean else leader.config.least_scale_error) / 2 else []
-    if doubtful or not clean:
+    if doubtful or suspect or gains_by_scaling(matches, leader.fit.pose.float(), _RUNG):
         poses, supports = distorted_poses(matches, [(factor,) * 3 for factor in _FACTORS])
         if supports.max() > plain_support():
             starts.insert(0, (poses[supports.argmax()].double(), _is_decisive(supports.max(), matches, plain_support)))

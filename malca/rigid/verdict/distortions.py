@@ -45,8 +45,8 @@ def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], 
     rows = distinct_poses(proposed, supports, points, _MIRRORS, _APART)
     mirrored, support, own_support = proposed[rows].double(), supports[rows[0]], _support(matches, leader)
     conflicts = leader.agreement.tally().conflict_rate
-    leads = support > own_support and support > plain_support()
-    favoured = leads and support > _MORE_SUPPORT * plain_support()
+    leads = bool(support > own_support and support > plain_support())
+    favoured = leads and bool(support > _MORE_SUPPORT * plain_support())
     poses = list(mirrored[: max(int((supports[rows] > own_support).sum()), conflicts > SUSPECT_CONFLICTS)])
     if leader.overlaps_widely and conflicts > config.conflict_margin:
         images = torch.cat([mirrored[:1], leader.symmetric_poses[torch.linalg.det(leader.symmetric_poses) < 0]])

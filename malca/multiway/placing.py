@@ -5,6 +5,7 @@ from torch import Tensor
 
 from malca.geometry.procrustes import weighted_svd
 from malca.geometry.scale import sample_rows
+from malca.geometry.transforms import transform
 from malca.ops.compatibility import second_order_counts
 from malca.ops.neighbors import NeighborIndex
 
@@ -43,8 +44,6 @@ def best_fitting(poses: Tensor, points: Tensor, site: NeighborIndex) -> Tensor:
     The count of votes would not do: one piece of furniture that is like the scan's gets more than the true place.
     """
     for tested, kept in _ROUNDS:
-        distances = site.query(sample_rows(points, tested) @ poses[:, :3, :3].mT + poses[:, None, :3, 3], 1, _CONTACT)[
-            0
-        ]
+        distances, _ = site.query(transform(poses, sample_rows(points, tested)), 1, _CONTACT)
         poses = poses[distances.clamp(max=_CONTACT).sum((1, 2)).argsort(stable=True)[:kept]]
     return poses

@@ -9,7 +9,7 @@ from malca.geometry.procrustes import RigidFit, fit_from_moments, weighted_svd
 from malca.ops.compatibility import second_order_counts
 
 INLIER_RADIUS = 2.2
-_LENGTH_TOLERANCE, _NORMAL_TOLERANCE = 1.6, 0.6
+LENGTH_TOLERANCE, NORMAL_TOLERANCE = 1.6, 0.6
 _PARTNERS = 20
 _LEVELLING = 3000.0  # square voxels: far above the variance of a patch of matches, so the vertical decides the tilt
 _SLOPE_TOLERANCE, _TILT = 0.35, 0.04  # of a normal's vertical part; radians by which the two verticals may disagree
@@ -77,12 +77,12 @@ def propose_poses(matches: MatchSet, seeds: int) -> tuple[Tensor, Tensor]:
     share = torch.linspace(0, 1, min(seeds, count), device=matches.source.device)
     rows = (torch.arange(len(share), device=share.device) + share**3 * (count - len(share))).long()
     counts = second_order_counts(
-        matches.source, matches.target, rows, count, _LENGTH_TOLERANCE, _NORMAL_TOLERANCE, matches.signed
+        matches.source, matches.target, rows, count, LENGTH_TOLERANCE, NORMAL_TOLERANCE, matches.signed
     )
     source, target = matches.source[:, :3], matches.target[:, :3]
     if matches.up:  # a pose that keeps the vertical lifts all its matches alike
         rises = target @ matches.up[1] - source @ matches.up[0]
-        counts *= (rises[rows, None] - rises).abs() < _LENGTH_TOLERANCE + _TILT * torch.cdist(source[rows], source)
+        counts *= (rises[rows, None] - rises).abs() < LENGTH_TOLERANCE + _TILT * torch.cdist(source[rows], source)
     weights, partners = counts.topk(min(_PARTNERS, count), sorted=False)
     if matches.up:
         poses = matches.fit(torch.zeros_like(counts).scatter(1, partners, weights)).matrix

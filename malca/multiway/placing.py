@@ -6,13 +6,14 @@ from torch import Tensor
 from malca.geometry.procrustes import weighted_svd
 from malca.geometry.scale import sample_rows
 from malca.geometry.transforms import transform
+from malca.matching.hypotheses import LENGTH_TOLERANCE, NORMAL_TOLERANCE
 from malca.ops.compatibility import second_order_counts
 from malca.ops.neighbors import NeighborIndex
 
-_PARTNERS, _TOLERANCES = 6, (1.6, 0.6)
+_PARTNERS = 6
 _BLOCK = 4.0  # radii of the scan, a side
 _MOST_VOTES = 2000  # about one block
-_ROUNDS = (12, 1500), (96, 1500)  # the scan's points that are tested, and the poses that stay
+_TESTED, _KEPT = (12, 96), 1500  # the scan's points in a quick round and a thorough one; the poses that pass the first
 _CONTACT = 3.0  # voxels; the map's features are two apart
 
 
@@ -29,7 +30,8 @@ def poses_of_votes(own: Tensor, other: Tensor, radius: float) -> Tensor:
         near = ((columns - middle[:, None]).abs().amax(0) < side / 2 + radius).nonzero()[:_MOST_VOTES, 0]
         seeds = (labels[near] == label).nonzero()[:, 0]
         if len(near) >= count and len(seeds):
-            agreement, rows = second_order_counts(own[near], other[near], seeds, len(near), *_TOLERANCES).topk(count)
+            counts = second_order_counts(own[near], other[near], seeds, len(near), LENGTH_TOLERANCE, NORMAL_TOLERANCE)
+            agreement, rows = counts.topk(count)
             agreements.append(agreement)
             partners.append(near[rows])
     if not partners:
@@ -43,7 +45,7 @@ def best_fitting(poses: Tensor, points: Tensor, site: NeighborIndex) -> Tensor:
 
     The count of votes would not do: one piece of furniture that is like the scan's gets more than the true place.
     """
-    for tested, kept in _ROUNDS:
+    for tested in _TESTED:
         distances, _ = site.query(transform(poses, sample_rows(points, tested)), 1, _CONTACT)
-        poses = poses[distances.clamp(max=_CONTACT).sum((1, 2)).argsort(stable=True)[:kept]]
+        poses = poses[distances.clamp(max=_CONTACT).sum((1, 2)).argsort(stable=True)[:_KEPT]]
     return poses

@@ -22,10 +22,11 @@ _ONE_WAY = (
     "mean_likeness", "mean_alike", "crossing_rate", "opposed_rate", "unlike_rate", "off_surface_rate", "violation_rate",
     "hidden_rate", "expected_overlap_covered", "overlap", "least_stiffness", "second_stiffness", "has_viewpoint",
     "viewpoint_is_exact", "distinctive_places", "likeness_gain", "flatness", "density", "points", "expected_overlap",
+    "behind_walls", "walls", "planes", "squareness",
 )  # fmt: skip
 EVIDENCE = (
     *(f"{end}_{name}" for end in ("min", "max") for name in _ONE_WAY), "inliers", "weighted_inliers", "close_inliers",
-    "inlier_spread", "inlier_places", "inlier_confidence",
+    "inlier_spread", "inlier_places", "inlier_confidence", "parallel", "square",
 )  # fmt: skip
 _PROBES = 700
 _TOUCHING, _REACH, _PLACE = 1.4, 4.0, 6.0  # voxels
@@ -65,7 +66,8 @@ def gather_evidence(pair: MatchedPair, poses: Tensor) -> Tensor:
         inliers.sum(1), inliers @ matches.weights, matches.inliers(poses, 1.3).sum(1), spread, places,
         inliers @ pair.matches.scores[0].sqrt(),
     ]  # fmt: skip
-    return torch.cat([low, high, torch.stack(support).log1p()])
+    alignment = pair.source.planes.alignment(poses[:, :3, :3], pair.target.planes)
+    return torch.cat([low, high, torch.stack(support).log1p(), torch.stack(alignment)])
 
 
 def _places(points: Tensor) -> Tensor:
@@ -83,7 +85,7 @@ def _probes(pair: MatchedPair, side: int) -> Probes:
 
 
 def _one_way(poses: Tensor, own: Probes, other: Probes) -> dict[str, Tensor]:
-    level, surface = own.scan.level, other.scan.surface
+    level, surface, planes = own.scan.level, other.scan.surface, other.scan.planes
     points = gather(level.points, own.rows)
     moved, normals = transform(poses, points), rotate(poses, gather(level.normals, own.rows))
     distances, nearest = (each[..., 0] for each in surface.tree.query(moved, 1, _REACH))
@@ -154,4 +156,9 @@ def _one_way(poses: Tensor, own: Probes, other: Probes) -> dict[str, Tensor]:
         "density": constant(math.log(len(own.scan.points) / len(level.points))),
         "points": constant(math.log(len(level.points))),
         "expected_overlap": constant(own.overlap.mean()),
+        "behind_walls": (planes.behind_walls(moved) + 0.01).log(),
+        # How far the scan is built of planes at all, and of square ones.
+        "walls": constant(planes.walls.sqrt().sum()),
+        "planes": constant(planes.shares.sum()),
+        "squareness": constant(planes.alignment(torch.eye(3).to(poses)[None], planes)[1]),
     }

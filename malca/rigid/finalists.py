@@ -14,6 +14,7 @@ from malca.rigid.refinement import refine_poses
 from malca.scans.matched import MatchedPair
 
 _ALWAYS_TRIED = 3  # the matches may favour one pose of a symmetric shape by far
+_ALIGNMENT = 1.3  # a pose that lines up the main planes needs fewer matches to be tried
 _POINTS, _INLIERS, _INLIER_SHARE = 700, 48, 0.02
 
 
@@ -23,6 +24,7 @@ def propose_finalists(
     """Distinct, polished poses ``(H, 4, 4)``, from the matches and from the ``given`` ones ``(G, 4, 4)``."""
     matches = pair.best_matches(attempt.matches)
     poses, support = propose_poses(matches.upright(up) if up else matches, attempt.hypotheses)
+    support = support * (_ALIGNMENT * sum(pair.source.planes.alignment(poses[:, :3, :3], pair.target.planes))).exp()
     best = distinct_poses(poses, support, pair.source.level.points, attempt.finalists, 1.5 * config.same_pose)
     best = best[: max(_ALWAYS_TRIED, int((support[best] >= attempt.least_support * support[best[0]]).sum()))]
     polished = polish(pair, torch.cat([poses[best], given]), config)
@@ -40,7 +42,8 @@ def is_upright(poses: Tensor, up: Up, config: SearchConfig) -> Tensor:
 def polish(pair: MatchedPair, poses: Tensor, config: SearchConfig) -> Tensor:
     level, inliers = pair.source.level, _closest_matches(pair.match_set, poses)
     points, normals = sample_rows(torch.cat([level.points, level.normals], 1), _POINTS).split(3, 1)
-    return refine_poses(poses, points, normals, pair.target.surface, inliers, _INLIER_SHARE, config.polish_radii)[0]
+    surface, radii = pair.target.surface, config.polish_radii
+    return refine_poses(poses, points, normals, surface, inliers, _INLIER_SHARE, radii, pair.planes)[0]
 
 
 def _closest_matches(matches: MatchSet, poses: Tensor) -> Correspondences:

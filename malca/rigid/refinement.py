@@ -8,11 +8,13 @@ from torch import Tensor
 from malca._tensors import gather
 from malca.geometry.motions import plane_jacobian, step_pose
 from malca.geometry.patches import dot
+from malca.geometry.planes import MainPlanes
 from malca.geometry.surface import Surface
 from malca.geometry.transforms import rotate, transform
 from malca.matching.correspondences import Correspondences
 
 _LEAST_SCALE, _ROUGH = 0.1, 0.2
+_SQUARING = 4000.0  # square voxels: planes of a tenth of each scan hold a turn as 4 points do, 10 voxels from its axis
 _SETTLED, _TYPICAL_ARM = 0.01, 20.0
 
 
@@ -24,11 +26,13 @@ def refine_poses(
     correspondences: Correspondences,
     match_share: float,
     radii: Sequence[float],
+    planes: tuple[MainPlanes, MainPlanes] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """One Gauss-Newton step for each of the ``radii``, within which a source point finds its partner.
 
     The correspondences weigh ``match_share`` as much as the surface, and less where the surface fits closely: they are
-    coarse, and should not blur an exact scan.
+    coarse, and should not blur an exact scan. The two scans' main ``planes`` hold a turn that a small overlap leaves
+    loose.
     Returns the poses, and the mean distance ``(H,)`` that remains between the surfaces.
     """
     for radius in radii:
@@ -45,6 +49,10 @@ def refine_poses(
         hessian, gradient = correspondences.normal_equations(poses)
         hessian = pull * hessian + weighted @ rows + 1e-3 * torch.eye(6).to(poses)
         gradient = pull * gradient[..., None] + weighted @ residuals[..., None]
+        if planes:
+            stiffness, torque = planes[0].squaring(poses[:, :3, :3], planes[1])
+            hessian[:, :3, :3] += _SQUARING * stiffness
+            gradient[:, :3, 0] += _SQUARING * torque
         step = torch.linalg.solve_ex(hessian.double(), gradient.double()).result[..., 0]
         poses = step_pose(step := step.nan_to_num(0, 0, 0).float(), poses)
         if radius == radii[-1] and max(step[:, :3].abs().max() * _TYPICAL_ARM, step[:, 3:].abs().max()) < _SETTLED:

@@ -37,11 +37,11 @@ def rematch_inliers(pair: MatchedPair, rematcher: LocalRematcher, pose: Tensor, 
 
 def pull_in(pair: MatchedPair, pose: Tensor) -> Tensor:
     """A near miss lies on the surface, but has slid along it. Matching again near it draws it back."""
-    level = pair.source.level
+    level, surface = pair.source.level, pair.target.surface
     for _ in range(_PULLS):
         source, target, confidence = match_nearby(pair, pose)
         matches = Correspondences(source[None], target[None], confidence[None].square())
-        pose = refine_poses(pose[None], level.points, level.normals, pair.target.surface, matches, _PULL, (2, 2))[0][0]
+        pose = refine_poses(pose[None], level.points, level.normals, surface, matches, _PULL, (2, 2), pair.planes)[0][0]
     return pose
 
 

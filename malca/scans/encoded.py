@@ -6,6 +6,7 @@ from functools import cached_property
 import torch.nn.functional as F
 from torch import Tensor
 
+from malca.geometry.planes import MainPlanes
 from malca.geometry.pyramid import Level
 from malca.geometry.surface import Surface
 from malca.model.network import Encoding
@@ -38,6 +39,10 @@ class EncodedScan:
     def surface(self) -> Surface:
         finest = self.encoding.pyramid[0]
         return Surface(NeighborIndex(finest.points), finest.normals)
+
+    @cached_property
+    def planes(self) -> MainPlanes:
+        return MainPlanes.of(self.level.points, self.level.normals, self.level.facing)
 
     @cached_property
     def level_index(self) -> NeighborIndex:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from malca._tensors import gather
+from malca.geometry.planes import MainPlanes
 from malca.matches import Matches
 from malca.matching.correspondences import Correspondences
 from malca.matching.hypotheses import MatchSet
@@ -53,6 +54,10 @@ class MatchedPair:
     def points(self) -> tuple[Tensor, Tensor]:
         """``(1, N, 3)`` each."""
         return self.source.level.points[None], self.target.level.points[None]
+
+    @property
+    def planes(self) -> tuple[MainPlanes, MainPlanes]:
+        return self.source.planes, self.target.planes
 
     @cached_property
     def log_partitions(self) -> tuple[Tensor, Tensor]:

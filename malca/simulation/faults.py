@@ -1,4 +1,4 @@
-"""What goes wrong with scans of any kind: strays, thinning, and things that move between scans."""
+"""What goes wrong with scans of any kind: strays, thinning, things that move between scans, and crooked walls."""
 
 import numpy as np
 from numpy.random import Generator
@@ -13,6 +13,25 @@ def spoil_scene(rng: Generator, scans: list[PosedScan]) -> list[PosedScan]:
     """The ``scans`` with one kind of fault, of a strength that differs from scan to scan."""
     fault = (with_strays, thinned, thinned, with_things_moved)[rng.integers(4)]
     return [scan._replace(points=fault(rng, scan.points)) if rng.random() < 0.6 else scan for scan in scans]
+
+
+def out_of_square(rng: Generator, scans: list[PosedScan]) -> list[PosedScan]:
+    """The scene sheared and tapered, as old buildings are. A projective map keeps planes, verticals and sight lines."""
+    places = [scan.reframed(np.linalg.inv(scan.pose)) for scan in scans]
+    middle = places[0].points.mean(0)
+    reach = max(np.linalg.norm(each.points - middle, axis=1).max() for each in places)
+    shear, taper = np.eye(3), np.array([*rng.uniform(-0.2, 0.2, 2), 0]) / reach
+    shear[0, 1] = shear[1, 0] = rng.normal(0, 0.12)
+
+    def bend(points: np.ndarray) -> np.ndarray:
+        return middle + (points - middle) @ shear / (1 + ((points - middle) @ taper).clip(-0.5, 0.5))[..., None]
+
+    bent = []
+    for scan, placed in zip(scans, places, strict=True):
+        pose, eye = scan.pose.copy(), placed.viewpoint
+        pose[:3, 3] = bend(pose[:3, 3])
+        bent.append(PosedScan(bend(placed.points), np.eye(4), None if eye is None else bend(eye)).reframed(pose))
+    return bent
 
 
 def with_strays(rng: Generator, points: np.ndarray, share: float | None = None) -> np.ndarray:

@@ -12,11 +12,11 @@ from scipy.spatial.transform import Rotation
 from malca.ops.neighbors import NeighborIndex
 from malca.simulation import campaigns
 from malca.simulation.campaigns import Shots
-from malca.simulation.faults import spoil_scene
+from malca.simulation.faults import out_of_square, spoil_scene
 from malca.simulation.posed import PosedScan, true_places
 
 UNSEEN_STREAM = 99
-_SPOILED_SHARE = 0.2
+_SPOILED_SHARE, _CROOKED_SHARE = 0.2, 0.3
 
 
 class Kind(NamedTuple):
@@ -43,10 +43,12 @@ KINDS = {
 def simulate_scene(rng: Generator, kind: str | None = None, count: int = 8) -> list[PosedScan]:
     """``count`` scans of one scene of a kind in `KINDS`, each in a random frame with its sensor at the origin.
 
-    Without a ``kind`` it draws one, and spoils a fifth of the scenes with strays, thinning or things that moved.
+    Without a ``kind`` it draws one, puts three scenes in ten out of square, and spoils a fifth with strays, thinning or
+    things that moved.
     """
     if kind is None:
         scans = simulate_scene(rng, str(rng.choice(list(KINDS), p=[each.share for each in KINDS.values()])), count)
+        scans = out_of_square(rng, scans) if rng.random() < _CROOKED_SHARE else scans
         return spoil_scene(rng, scans) if rng.random() < _SPOILED_SHARE else scans
     if kind not in KINDS:
         raise ValueError(f"unknown kind of scene {kind!r}; choose from {', '.join(KINDS)}")

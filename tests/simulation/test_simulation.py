@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from helpers import move
+from helpers import move, pose
 from scipy.spatial import KDTree
 
 from malca.simulation import faults, simulate_pair, simulate_scene
+from malca.simulation.posed import PosedScan
 from malca.simulation.raycast import cast_rays
 from malca.simulation.scenes import KINDS
 
@@ -53,3 +54,17 @@ def test_faults_leave_the_rest_of_a_scan_as_it_was(seed):
     assert 600 <= len(few) <= 6000
     moved = faults.with_things_moved(rng, points)
     assert 0.68 < own_share(moved) * len(moved) / len(points) < 0.991
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_crooked_scene_keeps_its_true_poses_and_its_planes(seed):
+    rng = np.random.default_rng(seed)
+    walls = rng.uniform(-1, 1, (2, 50, 3))
+    walls[0, :, 0] = walls[1, :, 1] = 1
+    placed = PosedScan(walls.reshape(-1, 3), np.eye(4), np.zeros(3))
+    one, other = faults.out_of_square(rng, [placed.reframed(pose(rng.normal(size=3))) for _ in range(2)])
+    np.testing.assert_allclose(move(one.transform_to(other), one.points), other.points, atol=1e-9)
+    np.testing.assert_allclose(one.viewpoint, 0, atol=1e-9)
+    _, spreads, axes = zip(*(np.linalg.svd(wall - wall.mean(0)) for wall in np.split(one.points, 2)), strict=True)
+    assert max(spread[2] for spread in spreads) < 1e-9
+    assert 0.01 < abs(axes[0][2] @ axes[1][2]) < 0.8

@@ -17,6 +17,7 @@ class FinishConfig:
     moved_block: float = 5.0  # a block's mean residual over the median block's, at which it counts half
     enough_design_effect: float = 3.0  # the pose's variance over the sample's own, above which no points are added
     bent_tukey: float = 20.0  # for scans whose errors are smooth and everywhere, so that none is an outlier
+    bent_plane_weight: float = 40_000.0  # in such scans, planes of a tenth of each are believed square to 0.9 degrees
     match_weight: float = 30.0  # all feature matches together count as this many points with a noise of one voxel
 
 

@@ -46,6 +46,7 @@ class RigidPipeline:
             Correspondences(*(part.cpu() for part in matches)),
             pair.fits_scale,
             find_sensors=partial(find_sensors, matched.scans),
+            planes=matched.planes,
         )
         believed = None if initial is None else matched.to_working(initial)
         fit, confidence, rivals, doubt = Judge(finish, self.verifier, self.config, believed, binding, pair.up)(

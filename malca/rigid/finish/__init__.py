@@ -5,9 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from malca.config import FinishConfig
+from malca.geometry.planes import MainPlanes
 from malca.matching.correspondences import Correspondences
 from malca.rigid.finish.adjustment import Adjustment
 from malca.rigid.finish.change import pose_on_stable_part
@@ -38,6 +41,8 @@ class Finish:
     matches: Correspondences | None = None
     scaled: bool = False
     find_sensors: Callable[[], Sensors | None] = lambda: None  # called only at need, since it may search
+    planes: tuple[MainPlanes, MainPlanes] | None = None
+    plane_weight: float = 0.0  # none unless the scans prove bent: exact ones know better than a belief in square walls
 
     def __call__(self, pose: Tensor) -> Fit:
         return self.complete(self.settle(pose))
@@ -64,7 +69,8 @@ class Finish:
         if (effect := fit.adjustment.design_effect) > config.enough_design_effect:
             if fit.changed:
                 return fit
-            lenient = replace(finish, config=replace(config, tukey=config.bent_tukey, moved_block=math.inf))
+            config = replace(config, tukey=config.bent_tukey, moved_block=math.inf)
+            lenient = replace(finish, config=config, plane_weight=effect * config.bent_plane_weight)
             sensors = self.find_sensors()
             cameras = sensors if sensors and are_cameras(self.scans, sensors) else None
             return lenient.converge(fit.samples, fit.pose, 2, cameras)
@@ -80,8 +86,21 @@ class Finish:
             equations = Contacts(self.scans, samples, fit.pose, self.config.reach).equations(cameras)
             if len(equations.residuals) < _LEAST_EQUATIONS:
                 break
-            adjustment = Adjustment(equations, fit.pose, self.matches, self.config, self.scaled)
+            adjustment = Adjustment(equations, fit.pose, self._beliefs(fit.pose), self.config, self.scaled)
             fit = Fit(adjustment.pose, adjustment, samples, self.matches)
             if adjustment.progress < _SETTLED * adjustment.design_effect:
                 break
         return fit
+
+    def _beliefs(self, pose: Tensor) -> tuple[Tensor, Tensor]:
+        """They are so weak that they hold only what the surfaces leave free."""
+        prior, pull = 1e-6 * torch.eye(6 + self.scaled, dtype=pose.dtype), pose.new_zeros(6 + self.scaled)
+        if self.matches is not None:
+            stiffness, force = self.matches.normal_equations(pose, self.scaled)
+            prior, pull = prior + self.config.match_weight * stiffness, self.config.match_weight * force
+        if self.planes and self.plane_weight:
+            rotation = F.normalize(pose[None, :3, :3].to(self.planes[0].directions), dim=2)
+            stiffness, torque = self.planes[0].squaring(rotation, self.planes[1])
+            prior[:3, :3] += self.plane_weight * stiffness[0].to(pose)
+            pull[:3] += self.plane_weight * torque[0].to(pose)
+        return prior, pull

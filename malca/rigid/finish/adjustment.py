@@ -9,7 +9,6 @@ from malca._tensors import gather
 from malca.config import FinishConfig
 from malca.geometry.motions import leverages, plane_jacobian, principal_motions, speeds, step_pose
 from malca.geometry.patches import dot
-from malca.matching.correspondences import Correspondences
 from malca.ops.sums import sum_by_label
 from malca.ops.voxels import voxel_pool
 from malca.rigid.finish.contacts import Equations
@@ -24,6 +23,8 @@ _REAL_SLOPE = 4.0  # times the normals' usual disagreement
 class Adjustment:
     """The noise is estimated from the residuals. A step is a rotation vector, a shift and any log scale, in float64.
 
+    ``beliefs`` are the normal equations ``(P, P)`` and ``(P,)`` of what is known besides the surfaces.
+
     Attributes:
         pose: ``(4, 4)``, after the step.
         residuals, noise, weights: ``(E,)``, after the step.
@@ -31,17 +32,14 @@ class Adjustment:
     """
 
     def __init__(
-        self, equations: Equations, pose: Tensor, matches: Correspondences | None, config: FinishConfig, scaled: bool
+        self, equations: Equations, pose: Tensor, beliefs: tuple[Tensor, Tensor], config: FinishConfig, scaled: bool
     ) -> None:
         self.equations, self.config = equations, config
         self.jacobian, self._weak_slopes = _without_false_slopes(equations, scaled, config.weak_slope)
         self.blocks = voxel_pool(equations.places, config.block_size)[1].long()
         self._leverages, self._spreads = leverages(self.jacobian), equations.spreads.double()
         self.residuals = before = equations.residuals.double()
-        prior, pull = 1e-6 * torch.eye(6 + scaled, dtype=pose.dtype), pose.new_zeros(6 + scaled)
-        if matches is not None:  # they are so weak that they hold only what the surfaces leave free
-            stiffness, force = matches.normal_equations(pose, scaled)
-            prior, pull = prior + config.match_weight * stiffness, config.match_weight * force
+        prior, pull = beliefs
         for _ in range(_REWEIGHTINGS):
             self.noise = self._estimate_noise()
             self.weights = (1 - (self.residuals / (config.tukey * self.noise)).square()).clamp(min=0).square()

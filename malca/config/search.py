@@ -25,7 +25,7 @@ class SearchConfig:
     """How the rigid search spends its time, and what it believes beforehand."""
 
     attempts: tuple[Attempt, ...] = (
-        Attempt(1.6, "origin", 0.95, matches=1000, hypotheses=128, finalists=10, least_support=0.5),
+        Attempt(1.6, "origin", 0.98, matches=1000, hypotheses=128, finalists=10, least_support=0.5),
         Attempt(1.25, "best", 0.8),
         Attempt(0.95, "best", 0.0),
     )

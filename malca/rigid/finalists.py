@@ -24,7 +24,8 @@ def propose_finalists(
     """Distinct, polished poses ``(H, 4, 4)``, from the matches and from the ``given`` ones ``(G, 4, 4)``."""
     matches = pair.best_matches(attempt.matches)
     poses, support = propose_poses(matches.upright(up) if up else matches, attempt.hypotheses)
-    support = support * (_ALIGNMENT * sum(pair.source.planes.alignment(poses[:, :3, :3], pair.target.planes))).exp()
+    parallel, square = pair.source.planes.alignment(poses[:, :3, :3], pair.target.planes)
+    support = support * (_ALIGNMENT * (parallel + square)).exp()
     best = distinct_poses(poses, support, pair.source.level.points, attempt.finalists, 1.5 * config.same_pose)
     best = best[: max(_ALWAYS_TRIED, int((support[best] >= attempt.least_support * support[best[0]]).sum()))]
     polished = polish(pair, torch.cat([poses[best], given]), config)

@@ -73,7 +73,8 @@ def indoor(registrar: MaLCARegistrar, data: Path, every: int) -> dict[str, Any]:
             result = registrar.register(*clouds)
             scores.append(score_pair(pair, result, time.perf_counter() - start))
             results.append((result.success, result.confidence))
-        figures[benchmark] = summarize(scores)
+        growth = [score.ir * score.matches / max(1, score.ir_before * score.matches_before) for score in scores]
+        figures[benchmark] = summarize(scores) | {"right matches after over before, median": np.median(growth)}
         right += [score.registered for score in scores]
     return figures | {"flag": flag_figures(right, results)}
 

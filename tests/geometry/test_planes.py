@@ -40,6 +40,13 @@ def test_the_directions_of_a_corner_are_found_in_any_frame(seed):
     found = planes_of(points @ frame.T, noisy @ frame.T)
     assert (found.directions[:3] @ frame).abs()[range(3), [2, 0, 1]].min() > np.cos(np.radians(0.5))
     assert found.shares.tolist() == pytest.approx([0.5, 0.3, 0.2, 0, 0, 0, 0, 0], abs=0.03)
+    exact = planes_of(points @ frame.T, normals @ frame.T)
+    assert exact.behind_walls(points[None] @ frame.T) == 0
+
+
+def test_a_pipe_has_no_planes():
+    normals = torch.nn.functional.normalize(torch.randn(800, 3) * torch.tensor([1, 1, 0]))
+    assert planes_of(10 * normals, normals).shares.sum() < 0.12
 
 
 def test_walls_that_do_not_overlap_still_tell_the_heading():

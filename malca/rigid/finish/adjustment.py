@@ -17,6 +17,7 @@ _REWEIGHTINGS = 2
 _MEDIAN_TO_SIGMA, _LEAST_FACTOR = 1.48, 0.05
 _ROBUST_SLOPE = 0.85  # the mean slope of Tukey's influence over its mean weight
 _MEDIAN_OF = 1000
+_LOST, _LOOSE = 0.5, 0.4  # the outliers' share of a motion's stiffness; the slope below which few points hold it
 _REAL_SLOPE = 4.0  # times the normals' usual disagreement
 
 
@@ -35,7 +36,7 @@ class Adjustment:
         self, equations: Equations, pose: Tensor, beliefs: tuple[Tensor, Tensor], config: FinishConfig, scaled: bool
     ) -> None:
         self.equations, self.config = equations, config
-        self.jacobian, self._weak_slopes = _without_false_slopes(equations, scaled, config.weak_slope)
+        self.jacobian, self._weak_slopes = _without_false_slopes(equations, scaled, config)
         self.blocks = voxel_pool(equations.places, config.block_size)[1].long()
         self._leverages, self._spreads = leverages(self.jacobian), equations.spreads.double()
         self.residuals = before = equations.residuals.double()
@@ -99,17 +100,20 @@ class Adjustment:
         return gather(1 / (1 + (offsets / (self.config.moved_block**2 * usual)).square()), self.blocks)
 
 
-def _without_false_slopes(equations: Equations, scaled: bool, weak_slope: float) -> tuple[Tensor, Tensor]:
+def _without_false_slopes(equations: Equations, scaled: bool, config: FinishConfig) -> tuple[Tensor, Tensor]:
     """The Jacobian ``(E, P)`` in which noisy normals do not resist the weak motions, and its slopes ``(E, W)``.
 
-    Otherwise a large plane would pass for stiff, and a small object on it would crawl to its place.
+    Otherwise a large plane would pass for stiff, and a small object on it would crawl to its place. A sample that
+    favours the holding points makes a motion look stiffer, so one also counts as weak if those would be outliers.
     """
     jacobian = plane_jacobian(equations.places, equations.directions, scaled).double()
     stiffness, motions, forces = principal_motions(equations.places, jacobian)
-    if not (weak := stiffness < weak_slope**2).any():
+    slopes, ratios = jacobian[:, :6] @ motions, (equations.residuals / equations.spreads).abs()
+    outliers = ratios > config.tukey * (_MEDIAN_TO_SIGMA * ratios.median()).clamp(min=_LEAST_FACTOR)
+    lost = outliers.double() @ slopes.square() > _LOST * stiffness * len(slopes)
+    if not (weak := (stiffness < config.weak_slope**2) | (lost & (stiffness < _LOOSE**2))).any():
         return jacobian, jacobian[:, :0]
-    motions, speed = motions[:, weak], speeds(equations.places, motions[:, weak]) + 1e-12
-    slopes = jacobian[:, :6] @ motions
+    motions, slopes, speed = motions[:, weak], slopes[:, weak], speeds(equations.places, motions[:, weak]) + 1e-12
     doubts = (plane_jacobian(equations.places, equations.disagreements).double() @ motions).abs()
     real = slopes.abs() > _REAL_SLOPE * speed * (doubts / speed).quantile(0.75, 0) + 2 * doubts
     jacobian[:, :6] -= (slopes * ~real) @ forces[:, weak].T

@@ -25,6 +25,8 @@ _BEATEN = 7.0  # log odds, behind the leader
 _CLOSE, _WIDER = 4.0, 1.5  # log odds behind the leader; times its share of the scans
 _EXACT = 5.0  # log odds of a fit that the real points leave in no doubt
 _EXACT_NOISE, _EXACT_TOLERANCE = 1.6, 0.04  # a factor, and a share of the scan's radius
+_FINE = 3.0  # log odds that a fit to a laser's precision adds; the verifier sees only the voxels
+_FINE_TOLERANCE, _FINE_CONFLICTS = 0.015, 0.18  # a share of the scan's radius, and a rate
 _SURE = 0.95
 _REFUTED = 0.05  # the confidence that is left to a pose with a better explanation
 _MATCHES, _RIVAL_STEPS = 700, 5
@@ -114,7 +116,7 @@ class Judge:
         poses, priors = self._by_belief(torch.stack([leader.fit.pose, *tied]))
         if not torch.equal(poses[0], leader.fit.pose):
             leader = leader.succeeded_by(replace(self.finish, matches=None).settle(poses[0]))
-        log_odds = max(log_odds, _EXACT) if _is_exact(leader) else log_odds
+        log_odds = max(log_odds, _EXACT) if _is_exact(leader) else log_odds + _FINE * _is_fine(leader)
         return leader, torch.stack([*poses, *beaten]), log_odds + F.pad(priors, (0, len(beaten)), value=-_BEATEN)
 
     def _by_belief(self, tied: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,9 +162,18 @@ class Judge:
 
 def _is_exact(leader: Leader) -> bool:
     """Whether a wide overlap agrees to within the scans' own noise, and that noise is fine enough to mean something."""
+    conflicts = 0.2 * (leader.agreement.share - 0.3)  # the wider the overlap, the more corners and hidden sides it has
+    return _agrees_within(leader, _EXACT_TOLERANCE, conflicts)
+
+
+def _is_fine(leader: Leader) -> bool:
+    """The finer the tolerance, the more of a right pose's edges and far sides pass for conflicts."""
+    return _agrees_within(leader, _FINE_TOLERANCE, _FINE_CONFLICTS)
+
+
+def _agrees_within(leader: Leader, tolerance: float, conflicts: float) -> bool:
     agreement = leader.agreement
-    conflicts = 0.2 * (agreement.share - 0.3)  # the wider the overlap, the more corners and hidden sides it has
     if agreement.noise_factor > _EXACT_NOISE or agreement.tally().conflict_rate > conflicts:
         return False
     radius = min(scan.coarse.points.norm(dim=1).median() for scan in leader.finish.scans)
-    return bool(agreement.tolerances(agreement.noise_factor).median() < _EXACT_TOLERANCE * radius)
+    return bool(agreement.tolerances(agreement.noise_factor).median() < tolerance * radius)

@@ -10,6 +10,7 @@ from helpers import misplacement, move, pose
 
 from malca.geometry.transforms import transform
 from malca.matching.correspondences import Correspondences
+from malca.rigid.finish import Finish
 from malca.rigid.search import Candidates
 from malca.simulation import simulate_pair
 from malca.simulation.scenes import simulate_scene
@@ -205,6 +206,27 @@ def test_a_smooth_tunnel_slides_along_its_axis(registrar, step):
     assert not result.success
     assert "slides" in result.reason
     assert numbers(result.reason) == pytest.approx([1, 0, 0], abs=0.03)
+
+
+@pytest.mark.parametrize("slide", [0.06, 0.12])
+def test_the_few_faces_that_hold_a_tunnel_are_no_outliers(registrar, slide):
+    cabinets = [box((1, 0.6, 1.4), (x, 2 * (-1) ** k, -1.7)) for k, x in enumerate(np.linspace(-12, 14, 8))]
+    source, target, truth = lidar_pair(join([tunnel(0), *cabinets]), (0, 0, 0), (1.5, 0, 0), 40)
+    pair = registrar.pair(source, target)
+    matched = pair.match(1.6, "origin")
+    start = matched.to_working(torch.tensor(pose(shift=(slide, 0, 0)) @ truth))
+    fit = Finish(pair.dense(matched), registrar.config.finish)(start)
+    assert misplacement(matched.to_caller(fit.pose).numpy(), truth, source) < 0.002
+
+
+@pytest.mark.parametrize(("log_odds", "success"), [(-1.0, True), (-4.0, False)])
+def test_a_fit_to_a_lasers_precision_outweighs_a_mild_doubt(registrar, log_odds, success):
+    source, target, truth = simulate_pair(0, "hall", 0.8)
+    pair = registrar.pair(source, target)
+    matched = pair.match(1.6, "origin")
+    candidates = Candidates(matched, matched.to_working(torch.tensor(truth))[None], torch.tensor([log_odds]))
+    with torch.inference_mode():
+        assert registrar.pipeline().conclude(pair, candidates, None).success == success
 
 
 @pytest.fixture(scope="module")

@@ -33,7 +33,7 @@ class VerdictConfig:
     wide_overlap: float = 0.55  # the share from which the real points overrule the verifier
     rivals: int = 5  # at most, put to the real points
     rival_fit: float = 0.75  # of a rival on the voxels, as a share of the leader's
-    step_fit: float = 0.6  # the same, for the best shift: a long step takes much of a scan out of reach
+    step_fit: float = 0.5  # the same, for the best shift: a long step takes much of a scan out of reach
     same_fit: float = 1.2  # voxels; finished poses closer than this are one
     # A pose loses if its conflicting probes, over its agreeing ones, exceed the other's by this ratio and this margin.
     conflict_ratio: float = 1.3

@@ -51,8 +51,9 @@ def refine_poses(
         gradient = pull * gradient[..., None] + weighted @ residuals[..., None]
         if planes:
             stiffness, torque = planes[0].squaring(poses[:, :3, :3], planes[1])
-            hessian[:, :3, :3] += _SQUARING * stiffness
-            gradient[:, :3, 0] += _SQUARING * torque
+            weight = _SQUARING * (total > 1)  # scans that do not touch have nothing to turn about
+            hessian[:, :3, :3] += weight[..., None] * stiffness
+            gradient[:, :3, 0] += weight * torque
         step = torch.linalg.solve_ex(hessian.double(), gradient.double()).result[..., 0]
         poses = step_pose(step := step.nan_to_num(0, 0, 0).float(), poses)
         if radius == radii[-1] and max(step[:, :3].abs().max() * _TYPICAL_ARM, step[:, 3:].abs().max()) < _SETTLED:

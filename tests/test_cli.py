@@ -44,7 +44,7 @@ def test_register_writes_the_cloud_the_matrix_and_the_picture(files, room, capsy
     assert main(["register", "a.ply", "b.laz", "--json", "--initial", "pose.txt"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["success"]
-    np.testing.assert_allclose(report["transform"], matrix, atol=0.01)  # bent scans, and another sample of them
+    assert misplacement(np.array(report["transform"]), matrix, room[0]) < 0.02  # bent scans, and another sample of them
 
 
 def test_without_a_reliable_alignment_only_the_picture_and_the_report_are_written(files, capsys):

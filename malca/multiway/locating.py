@@ -52,9 +52,12 @@ def register_in_map(pipeline: RigidPipeline, pair: ScanPair, *, initial: Tensor 
             return near
     found = locator.register_everywhere()
     result = _weigh(found, locator, config) if found else None
-    if result is None or (whole and not result.success and whole.confidence >= result.confidence):
+    if result is None:
         return whole or report_unlike_sizes(pair, initial, config.verdict)
-    return result
+    if whole is None or result.success or result.confidence > whole.confidence:
+        return result
+    # The search of the whole map takes copies for a symmetry.
+    return result if sum(locator.chance(each) >= _PLAUSIBLE for each in found) > 1 else whole
 
 
 def _unless_copied(whole: Registration, locator: "Locator", initial: Tensor | None, config: Config) -> Registration:

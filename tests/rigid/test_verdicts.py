@@ -176,6 +176,10 @@ def test_a_long_step_between_racks_is_a_rival_though_it_halves_the_overlap(regis
     assert not registrar.register(source.points, target.points).success
 
 
+def test_a_step_is_not_beaten_by_the_thin_things_that_it_misses(registrar):
+    assert not registrar.register(*simulate_pair(3, "row", 0.8)[:2]).success
+
+
 def test_stairs_finer_than_the_voxels_still_repeat(registrar, monkeypatch):
     monkeypatch.setattr("malca.rigid.verdict.leader.symmetric_motions", lambda *_: torch.eye(4)[None])
     steps = [box((0.3, 2, 0.6), (0.3 * k, 0, 0.16 * k - 0.6)) for k in range(-40, 40)]

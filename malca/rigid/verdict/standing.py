@@ -14,7 +14,7 @@ from malca.rigid.verdict.leader import Leader
 from malca.scans.sensors import Sensors
 
 _FEWER, _AS_MANY = 0.6, 0.8  # ratios of agreeing probes: below which a pose has lost, and from which it may win
-_FEWER_AFTER_A_STEP, _STEP_MARGIN = 0.5, 1.5  # the first for a shift; margins more for each radius that it is long
+_FEWER_AFTER_A_STEP, _STEP_MARGIN = 0.5, 2.0  # the first for a shift; margins more for each radius that it is long
 _MOST_HIDDEN = 0.3  # the rate of conflicts that hidden sides can cause
 
 
@@ -40,11 +40,10 @@ def _on_all_surfaces(rival: Tensor, leader: Leader) -> int:
         return standing
     if not (sensors := leader.finish.find_sensors()):
         return 0 if is_shift else standing
-    if (further := _baseline(loser, sensors) - _baseline(winner, sensors)) <= 0:
+    if (further := _further_apart(loser, winner, sensors)) <= 0:
         return standing
     # After a long step each scan is sparse where the other is dense, and misses thin things there.
-    radius = float(leader.finish.scans[1].coarse.points.norm(dim=1).median())
-    margin = config.conflict_margin * (1 + is_shift * _STEP_MARGIN * further / radius)
+    margin = config.conflict_margin * (1 + is_shift * _STEP_MARGIN * further)
     rates = [each.tally_in_view(factor, sensors).conflict_rate for each in (winner, loser)]
     return standing * (rates[1] > config.conflict_ratio * rates[0] + margin)
 
@@ -61,20 +60,23 @@ def _on_facing_surfaces(rival: Tensor, leader: Leader, facing: Samples) -> int:
     standing = _outdoes(other, own) - _outdoes(own, other)
     loser, winner = tests if standing > 0 else tests[::-1]
     sensors = leader.finish.find_sensors() if standing else None
-    if not sensors or _baseline(loser, sensors) <= _baseline(winner, sensors):
+    if not sensors or (further := _further_apart(loser, winner, sensors)) <= 0:
         return standing
     won, lost = winner.tally_in_view(factor, sensors), loser.tally_in_view(factor, sensors)
     lost = lost._replace(agreeing=lost.agreeing + loser.tally(factor).conflicting - lost.conflicting)
-    return standing * _outdoes(with_free_space(winner, won), with_free_space(loser, lost))
+    step = further * bool(leader.is_shift(rival))
+    return standing * _outdoes(with_free_space(winner, won), with_free_space(loser, lost), step)
 
 
-def _outdoes(one: Tally, other: Tally) -> bool:
+def _outdoes(one: Tally, other: Tally, step: float = 0.0) -> bool:
     """On surfaces that face a weak motion: by far more agreeing, or as many with far fewer conflicts."""
     if one.agreeing > 3 * other.agreeing + 10:
         return True
-    return one.agreeing > max(10, 0.7 * other.agreeing) and other.conflict_rate > 2 * one.conflict_rate + 0.15
+    cleaner = other.conflict_rate > 2 * one.conflict_rate + 0.15 * (1 + step)
+    return one.agreeing > max(10, 0.7 * other.agreeing) and cleaner
 
 
-def _baseline(test: Agreement, sensors: Sensors) -> float:
-    """How far apart its pose puts the sensors."""
-    return float((transform(test.pose.float(), sensors[0][None]) - sensors[1]).norm())
+def _further_apart(one: Agreement, other: Agreement, sensors: Sensors) -> float:
+    """How much further apart the first pose puts the sensors, in radii of the target."""
+    own, others = ((transform(test.pose.float(), sensors[0][None]) - sensors[1]).norm() for test in (one, other))
+    return float((own - others) / one.contacts.scans[1].coarse.points.norm(dim=1).median())

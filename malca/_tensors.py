@@ -54,6 +54,8 @@ def take_rows(values: Tensor, rows: Tensor) -> Tensor:
 
 def gather(values: Tensor, rows: Tensor) -> Tensor:
     """``values[rows]`` for rows that are not negative; several times faster than indexing on a CPU."""
+    if rows.ndim == 1:
+        return values.index_select(0, rows)
     return values.index_select(0, rows.flatten()).view(*rows.shape, *values.shape[1:])
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from malca._tensors import gather
 from malca.ops.jit import as_array, kernel
 from malca.ops.patches import principal_axes
 
@@ -76,9 +75,6 @@ class Patches(NamedTuple):
         """``(N,)``: flat and wide by its own points. A scanner's curved ring has a plane too, but is not one."""
         least, middle, greatest = self.variances.unbind(1)
         return (least < _THIN / 3 * middle) & (middle > 2 * _NARROW * greatest)
-
-    def take(self, rows: Tensor) -> "Patches":
-        return Patches(gather(self.table, rows))
 
 
 def fit_patches(

@@ -17,19 +17,18 @@ def distorted_poses(matches: MatchSet, stretches: Sequence[tuple[float, ...]]) -
 
     Features change little under either, so the plain matches serve.
     """
-    poses, supports = [], []
-    for found, support in (stretched_poses(matches, stretch) for stretch in stretches):
-        poses.append(found[support.argmax()])
-        supports.append(support.max())
-    return torch.stack(poses), torch.stack(supports)
+    poses, supports = stretched_poses(matches, stretches)
+    best = supports.max(1)
+    return poses[torch.arange(len(poses), device=poses.device), best.indices], best.values
 
 
-def stretched_poses(matches: MatchSet, stretch: tuple[float, ...]) -> tuple[Tensor, Tensor]:
-    """All the poses ``(H, 4, 4)`` proposed under one stretch, which they include, and their support ``(H,)``."""
-    factors = matches.source.new_tensor(stretch)
-    source = matches.source * torch.cat([factors, factors.sign()])
-    poses, support = propose_poses(MatchSet(source, matches.target, matches.weights, matches.signed), _HYPOTHESES)
-    return poses * F.pad(factors, (0, 1), value=1), support
+def stretched_poses(matches: MatchSet, stretches: Sequence[tuple[float, ...]]) -> tuple[Tensor, Tensor]:
+    """All the poses ``(S, H, 4, 4)`` proposed under each stretch, which they include, and their support ``(S, H)``."""
+    factors = matches.source.new_tensor(stretches)[:, None]
+    source = matches.source * torch.cat([factors, factors.sign()], 2)
+    stretched = MatchSet(source, matches.target.expand_as(source), matches.weights, matches.signed)
+    poses, support = propose_poses(stretched, _HYPOTHESES)
+    return poses * F.pad(factors, (0, 1), value=1)[:, None], support
 
 
 def gains_by_scaling(matches: MatchSet, pose: Tensor, factor: float) -> bool:

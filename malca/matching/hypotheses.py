@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._tensors import gather
-from malca.geometry.procrustes import RigidFit, fit_from_moments, weighted_svd
+from malca.geometry.procrustes import RigidFit, fit_from_moments
 from malca.ops.compatibility import second_order_counts
 
 INLIER_RADIUS = 2.2
@@ -21,16 +20,16 @@ class MatchSet:
     """Matches as positions and normals ``(K, 6)``, the most confident first, arranged for scoring many poses at once.
 
     A squared residual is linear in 17 products of the two ends, and so are a fit's moments, so either is one matrix
-    product for all poses. With ``up``, every fit keeps the vertical.
+    product for all poses. With ``up``, every fit keeps the vertical. Ends ``(S, K, 6)`` are several sets side by side,
+    whose poses have that leading axis too.
     """
 
     def __init__(self, source: Tensor, target: Tensor, weights: Tensor, signed: bool, up: Up | None = None) -> None:
         self.source, self.target, self.weights, self.signed, self.up = source, target, weights, signed, up
-        p, q = source[:, :3], target[:, :3]
-        squares = (p.square() + q.square()).sum(1, keepdim=True)
-        self._products = torch.cat(
-            [(q[:, :, None] * p[:, None]).flatten(1), p, q, torch.ones_like(squares), squares], 1
-        )
+        p, q = source[..., :3].mT.contiguous(), target[..., :3].mT.contiguous()
+        squares = (p.square() + q.square()).sum(-2, keepdim=True)
+        outer = (q[..., None, :] * p[..., None, :, :]).flatten(-3, -2)
+        self._products = torch.cat([outer, p, q, torch.ones_like(squares), squares], -2)
 
     def upright(self, up: Up) -> "MatchSet":
         """The matches whose two surfaces slope alike. A short normal says little, and passes."""
@@ -44,27 +43,26 @@ class MatchSet:
 
     def inliers(self, poses: Tensor, radius: float = INLIER_RADIUS) -> Tensor:
         """``(H, K)``: 1 for an exact match under the pose, falling to 0 at ``radius``."""
-        rotation, t = poses[:, :3, :3], poses[:, :3, 3]
-        length = t.square().sum(1, keepdim=True)
+        rotation, t = poses[..., :3, :3], poses[..., :3, 3]
+        length = t.square().sum(-1, keepdim=True)
         factors = [
-            -2 * rotation.flatten(1),
-            2 * (rotation * t[..., None]).sum(1),
+            -2 * rotation.flatten(-2),
+            2 * (rotation * t[..., None]).sum(-2),
             -2 * t,
             length - radius**2,
             torch.ones_like(length),
         ]
-        return ((torch.cat(factors, 1) / -(radius**2)) @ self._products.T).clamp_(min=0)
+        return ((torch.cat(factors, -1) / -(radius**2)) @ self._products).clamp_(min=0)
 
     def refit(self, poses: Tensor, radius: float) -> Tensor:
         fit = self.fit(self.inliers(poses, radius))
-        return torch.where(fit.valid[:, None, None], fit.matrix, poses)
+        return torch.where(fit.valid[..., None, None], fit.matrix, poses)
 
     def fit(self, shares: Tensor) -> RigidFit:
         """One fit for each row of ``shares`` ``(H, K)``."""
-        sums = shares @ (self._products * self.weights[:, None])
-        moments = sums / sums[:, 15:16].clamp(min=1e-9)
-        p, q = moments[:, 9:12], moments[:, 12:15]
-        covariance = moments[:, :9].view(-1, 3, 3) - q[:, :, None] * p[:, None]
+        sums = shares @ (self._products[..., :16, :] * self.weights).mT
+        outer, p, q, _ = (sums / sums[..., 15:].clamp(min=1e-9)).split_with_sizes([9, 3, 3, 1], -1)
+        covariance = outer.unflatten(-1, (3, 3)) - q[..., None] * p[..., None, :]
         if self.up:
             covariance = covariance + _LEVELLING * self.up[1].outer(self.up[0])
         return fit_from_moments(covariance, p, q)
@@ -72,22 +70,20 @@ class MatchSet:
 
 def propose_poses(matches: MatchSet, seeds: int) -> tuple[Tensor, Tensor]:
     """Poses ``(H, 4, 4)`` and their support ``(H,)``. Each seed is fitted with its best second-order partners."""
-    count = len(matches.source)
+    count = len(matches.weights)
     # Denser among the confident matches, but reaching the last: confidence is no guide in a repetitive scene.
     share = torch.linspace(0, 1, min(seeds, count), device=matches.source.device)
     rows = (torch.arange(len(share), device=share.device) + share**3 * (count - len(share))).long()
-    counts = second_order_counts(
-        matches.source, matches.target, rows, count, LENGTH_TOLERANCE, NORMAL_TOLERANCE, matches.signed
-    )
-    source, target = matches.source[:, :3], matches.target[:, :3]
+    sets = zip(matches.source.reshape(-1, count, 6), matches.target.reshape(-1, count, 6), strict=True)
+    counts = torch.stack(
+        [second_order_counts(*ends, rows, count, LENGTH_TOLERANCE, NORMAL_TOLERANCE, matches.signed) for ends in sets]
+    ).view(*matches.source.shape[:-2], len(rows), count)
     if matches.up:  # a pose that keeps the vertical lifts all its matches alike
+        source, target = matches.source[:, :3], matches.target[:, :3]
         rises = target @ matches.up[1] - source @ matches.up[0]
         counts *= (rises[rows, None] - rises).abs() < LENGTH_TOLERANCE + _TILT * torch.cdist(source[rows], source)
     weights, partners = counts.topk(min(_PARTNERS, count), sorted=False)
-    if matches.up:
-        poses = matches.fit(torch.zeros_like(counts).scatter(1, partners, weights)).matrix
-    else:
-        poses = weighted_svd(gather(source, partners), gather(target, partners), weights).matrix
+    poses = matches.fit(counts.zero_().scatter_(-1, partners, weights / matches.weights[partners])).matrix
     for radius in (1.5 * INLIER_RADIUS, INLIER_RADIUS):
         poses = matches.refit(poses, radius)
     return poses, matches.inliers(poses) @ matches.weights

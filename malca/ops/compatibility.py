@@ -34,6 +34,7 @@ def second_order_counts(
     bits = np.empty((len(source), -(-voters // 64) * 8), np.uint8)
     limits = np.float32(tolerance), np.float32(normal_tolerance**2)
     run_split(_agreement, len(source), ends, voters, *limits, signed, bits, grain=200_000 // voters + 1)
+    _mirror(bits.view(np.uint64), voters)
     counts = torch.zeros(len(seeds), voters, dtype=torch.float32)
     run_split(_count, len(seeds), as_array(seeds, torch.long), bits.view(np.uint64), counts.numpy(), grain=200)
     return counts
@@ -74,10 +75,13 @@ def _describe(ends: np.ndarray, at: int, i: int, j: int) -> tuple[float, float, 
 def _agreement(
     start: int, stop: int, ends: np.ndarray, voters: int, tolerance: float, limit: float, signed: bool, bits: np.ndarray
 ) -> None:
-    flags = np.zeros(8 * bits.shape[1], np.uint8)
+    """A voter's row is filled only up to the diagonal's word. Short and long rows take turns, to even the threads."""
+    flags = np.empty(8 * bits.shape[1], np.uint8)
     words = flags.view(np.uint64)
-    for i in range(np.uint64(start), np.uint64(stop)):
-        for j in range(np.uint64(voters)):
+    for turn in range(start, stop):
+        i = np.uint64(len(bits) - 1 - turn // 2 if turn % 2 else turn // 2)
+        flags[:] = 0
+        for j in range(np.uint64(min(np.int64(i) // 64 * 64 + 64, voters))):
             p, p1, p2, p3, p4 = _describe(ends, 0, i, j)
             q, q1, q2, q3, q4 = _describe(ends, 6, i, j)
             a, b, c = p1 * q1, p2 * q2, p3 * q3 + p4 * q4
@@ -96,6 +100,21 @@ _ones: Any = intrinsic(_count_ones)
 
 
 @kernel
+def _lowest(word: np.uint64) -> np.uint64:
+    return _ones((word - np.uint64(1)) & ~word)
+
+
+@kernel
+def _mirror(bits: np.ndarray, voters: int) -> None:
+    for i in range(voters):
+        for word in range(i // 64):
+            left = bits[i, word]
+            while left:
+                bits[np.uint64(64 * word) + _lowest(left), i // 64] |= np.uint64(1) << np.uint64(i % 64)
+                left &= left - np.uint64(1)
+
+
+@kernel
 def _count(start: int, stop: int, seeds: np.ndarray, bits: np.ndarray, counts: np.ndarray) -> None:
     one = np.uint64(1)
     for row in range(start, stop):
@@ -103,7 +122,7 @@ def _count(start: int, stop: int, seeds: np.ndarray, bits: np.ndarray, counts: n
         for word in range(len(own)):
             left = own[word]
             while left:
-                voter = np.uint64(64 * word) + _ones((left - one) & ~left)
+                voter = np.uint64(64 * word) + _lowest(left)
                 left &= left - one
                 shared = np.uint64(0)
                 for w in range(len(own)):

@@ -57,4 +57,5 @@ def untraced(function: _Function) -> _Function:
 
 def as_array(tensor: Tensor, dtype: torch.dtype = torch.float32) -> np.ndarray:
     """One layout and type for every call, so that a kernel compiles once."""
-    return np.ascontiguousarray((tensor if tensor.dtype == dtype else tensor.to(dtype)).numpy(force=True))
+    tensor = tensor if tensor.dtype == dtype else tensor.to(dtype)
+    return np.ascontiguousarray(tensor.numpy(force=tensor.requires_grad or not tensor.is_cpu))

@@ -24,13 +24,17 @@ def principal_axes_torch(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, 
 
 @untraced
 def _principal_axes_numba(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    found = torch.empty(len(rows), 5, 3, dtype=torch.float32)
-    run_split(_decompose, len(rows), as_array(points), as_array(rows, torch.long), found.numpy(), grain=1000)
-    return found[:, 0], found[:, 1], found[:, 2:]
+    count = rows.shape[0]
+    means, variances, axes = (np.empty((count, *shape), np.float32) for shape in ((3,), (3,), (3, 3)))
+    run_split(_decompose, count, as_array(points), as_array(rows, torch.long), means, variances, axes, grain=1000)
+    return torch.from_numpy(means), torch.from_numpy(variances), torch.from_numpy(axes)
 
 
 @kernel
-def _decompose(start: int, stop: int, points: np.ndarray, rows: np.ndarray, found: np.ndarray) -> None:
+def _decompose(
+    start: int, stop: int, points: np.ndarray, rows: np.ndarray, means: np.ndarray, variances: np.ndarray,
+    axes: np.ndarray,
+) -> None:  # fmt: skip
     share = 1 / rows.shape[1]
     for i in range(start, stop):
         first = points[rows[i, 0]]
@@ -43,11 +47,11 @@ def _decompose(start: int, stop: int, points: np.ndarray, rows: np.ndarray, foun
             )
             x, y, z = x + a * share, y + b * share, z + c * share
             xx, yy, zz, xy, xz, yz = xx + a * a, yy + b * b, zz + c * c, xy + a * b, xz + a * c, yz + b * c
-        variances, (u, v, w) = jacobi_eigen(
+        spread, (u, v, w) = jacobi_eigen(
             xx * share - x * x, yy * share - y * y, zz * share - z * z,
             xy * share - x * y, xz * share - x * z, yz * share - y * z,
         )  # fmt: skip
-        found[i, 0, 0], found[i, 0, 1], found[i, 0, 2] = first[0] + x, first[1] + y, first[2] + z
+        means[i, 0], means[i, 1], means[i, 2] = first[0] + x, first[1] + y, first[2] + z
         for axis in range(3):
-            found[i, 1, axis] = max(variances[axis], 0.0)
-            found[i, 2, axis], found[i, 3, axis], found[i, 4, axis] = u[axis], v[axis], w[axis]
+            variances[i, axis] = max(spread[axis], 0.0)
+            axes[i, 0, axis], axes[i, 1, axis], axes[i, 2, axis] = u[axis], v[axis], w[axis]

@@ -73,11 +73,11 @@ class DenseCloud:
     def patches(self, rows: Tensor) -> Patches:
         wanted = rows.numpy()
         if len(new := np.sort(wanted[~self._fitted[wanted]])):
-            new = new[np.r_[True, new[1:] != new[:-1]]]  # several times faster than np.unique
+            new = new[np.searchsorted(new, new) == np.arange(len(new))]  # several times faster than np.unique
             # Threads may fit a patch twice, but never read half of one.
             self._table[new] = self._fit(torch.from_numpy(new)).table.numpy()
             self._fitted[new] = True
-        return Patches(torch.from_numpy(self._table)).take(rows)
+        return Patches(torch.from_numpy(self._table.take(wanted, 0)))
 
     def nearest(self, places: Tensor, radius: float) -> tuple[Tensor, Patches]:
         """Which ``(K,)`` of the ``places`` ``(N, 3)`` are within ``radius`` of the scan, and the patches there."""

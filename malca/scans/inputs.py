@@ -138,9 +138,9 @@ def as_length(length: float | None, name: str) -> float | None:
 
 def _count_distinct(points: Tensor) -> int:
     """Up to `MIN_POINTS`."""
-    count = 0
-    while len(points) and count < MIN_POINTS:
-        points, count = points[(points != points[0]).any(1)], count + 1
+    count, left = 0, points.numpy()
+    while len(left) and count < MIN_POINTS:
+        left, count = left[(left != left[0]).any(1)], count + 1
     return count
 
 

@@ -41,7 +41,7 @@ def find_distortion(leader: Leader, matches: MatchSet, doubtful: bool) -> Doubt 
 def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], Tensor]) -> float:
     """0 unless it is clear. The mirror image of a symmetric shape fits only as well."""
     config, points = leader.config, leader.finish.scans[0].coarse.points
-    proposed, supports = stretched_poses(matches, MIRROR)
+    (proposed,), (supports,) = stretched_poses(matches, [MIRROR])
     rows = distinct_poses(proposed, supports, points, _MIRRORS, _APART)
     mirrored, support, own_support = proposed[rows].double(), supports[rows[0]], _support(matches, leader)
     conflicts = leader.agreement.tally().conflict_rate

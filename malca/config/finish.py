@@ -10,6 +10,7 @@ class FinishConfig:
     reach: float = 2.0  # voxels, within which a point finds its partner
     tukey: float = 4.5  # standard deviations of the estimated noise, at which a residual counts for nothing
     weak_slope: float = 0.2  # the surface's root mean square slope, below which it holds a motion weakly
+    loose_slope: float = 0.4  # the same, below which few of its points may hold it
     steps: int = 15  # at most
     first_sample: int = 600  # points of each cloud
     largest_sample: int = 50_000  # of both together
@@ -34,7 +35,8 @@ class VerdictConfig:
     rivals: int = 5  # at most, put to the real points
     rival_fit: float = 0.75  # of a rival on the voxels, as a share of the leader's
     step_fit: float = 0.5  # the same, for the best shift: a long step takes much of a scan out of reach
-    same_fit: float = 1.2  # voxels; finished poses closer than this are one
+    same_fit: float = 1.2  # voxels; finished poses closer than this do not tie
+    same_slide: float = 0.3  # voxels; from that far along a weak motion, one of them may still beat the other
     # A pose loses if its conflicting probes, over its agreeing ones, exceed the other's by this ratio and this margin.
     conflict_ratio: float = 1.3
     conflict_margin: float = 0.025

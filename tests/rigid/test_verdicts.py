@@ -223,14 +223,47 @@ def test_the_few_faces_that_hold_a_tunnel_are_no_outliers(registrar, slide):
     assert misplacement(matched.to_caller(fit.pose).numpy(), truth, source) < 0.002
 
 
-@pytest.mark.parametrize(("log_odds", "success"), [(-1.0, True), (-4.0, False)])
-def test_a_fit_to_a_lasers_precision_outweighs_a_mild_doubt(registrar, log_odds, success):
-    source, target, truth = simulate_pair(0, "hall", 0.8)
+def tunnel_with_cabinets(seed, few=False):
+    rng = np.random.default_rng(seed)
+    places = rng.uniform(7, 25, 4) * (1, -1, 1, -1) if few else rng.uniform(-25, 25, 10)
+    cabinets = [box((1, 0.6, 1.4), (x, rng.choice([-2, 2]), -1.7)) for x in places]
+    return lidar_pair(join([tunnel(0), *cabinets]), (0, 0, 0), (1.5, 0, 0), 40)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 8])
+def test_cabinets_settle_a_tunnels_ties(registrar, seed):
+    source, target, truth = tunnel_with_cabinets(seed)
+    result = registrar.register(source, target)
+    assert result.success
+    assert misplacement(result.transform, truth, source) < 0.01
+
+
+@pytest.mark.parametrize("seed", [18, 35, 38])
+def test_a_tunnels_bare_walls_do_not_overturn_its_few_cabinets(registrar, seed):
+    source, target, truth = tunnel_with_cabinets(seed, few=True)
+    result = registrar.register(source, target)
+    assert misplacement(result.transform, truth, source) < 0.01
+    assert "mirrored" not in result.reason
+
+
+def concluded(registrar, source, target, candidate, log_odds):
     pair = registrar.pair(source, target)
     matched = pair.match(1.6, "origin")
-    candidates = Candidates(matched, matched.to_working(torch.tensor(truth))[None], torch.tensor([log_odds]))
+    candidates = Candidates(matched, matched.to_working(torch.tensor(candidate))[None], torch.tensor([log_odds]))
     with torch.inference_mode():
-        assert registrar.pipeline().conclude(pair, candidates, None).success == success
+        return registrar.pipeline().conclude(pair, candidates, None)
+
+
+@pytest.mark.parametrize("seed", [1, 6])
+def test_a_pose_that_is_stuck_within_a_voxel_of_the_truth_loses_to_it(registrar, seed):
+    source, target, truth = tunnel_with_cabinets(seed, few=True)
+    result = concluded(registrar, source, target, pose(shift=(-0.8, 0, 0)) @ truth, 6.0)
+    assert misplacement(result.transform, truth, source) < 0.01
+
+
+@pytest.mark.parametrize(("log_odds", "success"), [(-1.0, True), (-4.0, False)])
+def test_a_fit_to_a_lasers_precision_outweighs_a_mild_doubt(registrar, log_odds, success):
+    assert concluded(registrar, *simulate_pair(0, "hall", 0.8), log_odds).success == success
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ _REWEIGHTINGS = 2
 _MEDIAN_TO_SIGMA, _LEAST_FACTOR = 1.48, 0.05
 _ROBUST_SLOPE = 0.85  # the mean slope of Tukey's influence over its mean weight
 _MEDIAN_OF = 1000
-_LOST, _LOOSE = 0.5, 0.4  # the outliers' share of a motion's stiffness; the slope below which few points hold it
+_LOST = 0.5  # the outliers' share of a motion's stiffness
 _REAL_SLOPE = 4.0  # times the normals' usual disagreement
 
 
@@ -111,7 +111,7 @@ def _without_false_slopes(equations: Equations, scaled: bool, config: FinishConf
     slopes, ratios = jacobian[:, :6] @ motions, (equations.residuals / equations.spreads).abs()
     outliers = ratios > config.tukey * (_MEDIAN_TO_SIGMA * ratios.median()).clamp(min=_LEAST_FACTOR)
     lost = outliers.double() @ slopes.square() > _LOST * stiffness * len(slopes)
-    if not (weak := (stiffness < config.weak_slope**2) | (lost & (stiffness < _LOOSE**2))).any():
+    if not (weak := (stiffness < config.weak_slope**2) | (lost & (stiffness < config.loose_slope**2))).any():
         return jacobian, jacobian[:, :0]
     motions, slopes, speed = motions[:, weak], slopes[:, weak], speeds(equations.places, motions[:, weak]) + 1e-12
     doubts = (plane_jacobian(equations.places, equations.disagreements).double() @ motions).abs()

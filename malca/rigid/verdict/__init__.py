@@ -100,7 +100,7 @@ class Judge:
         while waiting:
             rival = leader.settle(waiting.pop(0), _RIVAL_STEPS)
             met = torch.stack([leader.fit.pose, *tied, *beaten]).float()
-            if pose_distances(rival[None].float(), met, leader.telling_points).min() < leader.config.same_fit:
+            if (apart := pose_distances(rival[None].float(), met, leader.telling_points).min()) < leader.resolution:
                 continue
             standing = standing_of(rival, leader)
             if standing > 0 and not self.binding and changes < leader.config.rivals:
@@ -109,7 +109,9 @@ class Judge:
                 waiting, tied, changes = [*tied, *waiting, *find_rivals(leader, known[:0])], [], changes + 1
             elif standing > 0:
                 return leader, torch.stack([leader.fit.pose, rival]), torch.tensor([0.0, _BEATEN])
-            else:
+            elif not standing and (sliding := leader.judged_by_slide()):
+                leader, waiting = sliding, [rival, *waiting, *find_rivals(sliding, known[:0])]
+            elif apart >= leader.config.same_fit:
                 (beaten if standing else tied).append(rival)
                 if not standing and len(tied) == 1:
                     waiting += parts_of_step(leader, rival)
@@ -141,7 +143,7 @@ class Judge:
                 return distortion
         if slides and (confidence >= config.success_confidence or leader.overlaps_widely):
             return Doubt(slides=self._in_target_frame(leader.weakest.exact_motion))
-        if leader.agreement.tally().conflict_rate > config.most_conflicts:
+        if leader.conflicts():
             return Doubt(conflicts=confidence >= config.success_confidence)
         return None
 

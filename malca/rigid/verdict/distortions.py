@@ -13,7 +13,7 @@ from malca.matching.hypotheses import MatchSet, distinct_poses
 from malca.reporting.verdict import Doubt
 from malca.rigid.verdict.agreement import SUSPECT_CONFLICTS, Agreement, Tally, compare
 from malca.rigid.verdict.leader import Leader
-from malca.rigid.verdict.standing import by_conflicts
+from malca.rigid.verdict.standing import by_conflicts, facing_leaning
 
 MIRROR = (-1.0, 1.0, 1.0)
 _MIRRORS, _APART = 2, 4.0  # poses tried, since a room that is nearly symmetric offers a wrong one too; voxels
@@ -60,7 +60,8 @@ def _mirror_gain(leader: Leader, matches: MatchSet, plain_support: Callable[[], 
         gain, standing = _score(other) / _score(own), by_conflicts(own, other, config)
         clear = _is_credible(rival, leader) and ((favoured and gain > needed) or (standing > 0 and gain > 1))
         clear |= leads and standing >= 0 and gain > _GAIN_IF_AS_CLEAN and rival.share > config.least_overlap_for_rivals
-        if clear or (other.agreeing > own.agreeing and _is_decisive(support, matches, plain_support)):
+        clear = clear or (other.agreeing > own.agreeing and _is_decisive(support, matches, plain_support))
+        if clear and facing_leaning(rival.pose, leader) >= 0:
             return gain
     return 0.0
 

@@ -22,6 +22,7 @@ _SYMMETRIES = 32  # poses proposed
 _SAMPLE = 250  # points of each scan, to settle a rival
 _SPARSE = 4.0  # the ratio of two scans' spacings
 _CLEARLY_MORE = 1.1
+_MOSTLY_SHIFT = 0.9  # of a motion that moves the overlap by 1
 _NO_TURN = 0.998  # the cosine of about 3.6 degrees
 
 
@@ -33,6 +34,7 @@ class Leader:
     config: VerdictConfig
     up: tuple[Tensor, Tensor] | None  # which a rival must keep
     inherited_facing: Samples | None = None
+    by_slide: bool = False  # whether rivals are judged along its weakest shift, and not its weakest motion
 
     @classmethod
     def of(cls, finish: Finish, fit: Fit, config: VerdictConfig, up: tuple[Tensor, Tensor] | None) -> "Leader":
@@ -46,6 +48,10 @@ class Leader:
     @cached_property
     def weakest(self) -> WeakestMotion:
         return WeakestMotion(self.finish.scans, self.fit)
+
+    @cached_property
+    def telling_motion(self) -> WeakestMotion:
+        return WeakestMotion(self.finish.scans, self.fit, shift=True) if self.by_slide else self.weakest
 
     @property
     def is_weak(self) -> bool:
@@ -74,8 +80,17 @@ class Leader:
         weak = self.is_weak if wide else self.weakest.slope < self.config.sliding_slope
         return weak and self.fit.adjustment is not None and not self.weakest.is_held(self.config.least_holding, wide)
 
+    def conflicts(self) -> bool:
+        """On the whole, or on the few surfaces that are to hold it."""
+        tests = [self.agreement, self.test_facing(self.fit.pose)] if self.facing else [self.agreement]
+        return any(test.tally(self.agreement.noise_factor).conflict_rate > self.config.most_conflicts for test in tests)
+
     def test(self, pose: Tensor) -> Agreement:
         return Agreement(self.finish.scans, self._tested, pose)
+
+    def test_facing(self, pose: Tensor) -> Agreement:
+        """On the `facing` surfaces, if there are any."""
+        return Agreement(self.finish.scans, self.facing or self._tested, pose)
 
     @cached_property
     def _tested(self) -> Samples:
@@ -105,6 +120,11 @@ class Leader:
         source = self.finish.scans[0]
         return source.points[self.facing[0]] if self.facing else source.coarse.points
 
+    @property
+    def resolution(self) -> float:
+        """Voxels, within which a finished pose is the leader's own."""
+        return self.config.same_slide if self.facing else self.config.same_fit
+
     def is_shift(self, poses: Tensor) -> Tensor:
         """``(...)``: which ``poses`` ``(..., 4, 4)`` differ from the leader by no turn."""
         return (poses[..., :3, :3] * self.fit.pose[:3, :3]).sum((-1, -2)) > 1 + 2 * _NO_TURN
@@ -117,8 +137,18 @@ class Leader:
             torch.cat([rows, more]) if len(rows) else rows for rows, more in zip(self.fit.samples, facing, strict=True)
         )
         free = replace(self.finish, matches=None).converge((own, other), self.fit.pose, self.finish.config.steps)
-        before, after = compare(*(Agreement(self.finish.scans, facing, fit.pose) for fit in (self.fit, free)))
+        before, after = compare(*(self.test_facing(fit.pose) for fit in (self.fit, free)))
         return self.succeeded_by(free) if after.agreeing > _CLEARLY_MORE * before.agreeing else self
+
+    def judged_by_slide(self) -> "Leader | None":
+        """The leader with the surfaces that face its weakest shift, if that is loose and they have not spoken yet.
+
+        The sample favours the points that hold, so a tunnel's slide can seem firm, and firmer than its roll.
+        """
+        if self.by_slide or (self.facing and self.weakest.motion[3:].norm() > _MOSTLY_SHIFT):
+            return None
+        sliding = replace(self, by_slide=True, inherited_facing=None)
+        return sliding if sliding.facing else None
 
     def succeeded_by(self, fit: Fit) -> "Leader":
         """The motion that was weak stays the one by which rivals are judged."""
@@ -127,7 +157,8 @@ class Leader:
     @property
     def facing(self) -> Samples | None:
         """Where the overlap is weak, only the surfaces that face its weakest motion can tell poses apart."""
-        return self.weakest.facing if self.is_weak and self.overlaps_widely else self.inherited_facing
+        weak = self.telling_motion.slope < self.finish.config.loose_slope if self.by_slide else self.is_weak
+        return self.telling_motion.facing if weak and self.overlaps_widely else self.inherited_facing
 
     def _patches(self, probes: Samples) -> tuple[Patches, Patches]:
         return self.finish.scans[0].patches(probes[0]), self.finish.scans[1].patches(probes[1])

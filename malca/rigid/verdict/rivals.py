@@ -18,6 +18,7 @@ def find_rivals(leader: Leader, known: Tensor) -> Tensor:
     tried = torch.cat([along, known, leader.symmetric_poses[torch.linalg.det(leader.symmetric_poses) > 0]])
     distances = pose_distances(tried.float(), leader.fit.pose[None].float(), points)[:, 0]
     usable = distances > config.same_fit
+    usable[: len(along)] = distances[: len(along)] > leader.resolution
     if leader.up:
         usable &= tried[:, :3, :3].float() @ leader.up[0] @ leader.up[1] > _UPRIGHT
     shifts, overall = leader.is_shift(tried) & usable, leader.relative_fits(tried)
@@ -42,7 +43,7 @@ def parts_of_step(leader: Leader, rival: Tensor) -> list[Tensor]:
 
 def _along_weakest_motion(leader: Leader) -> Tensor:
     if leader.facing:
-        return leader.weakest.other_poses(_ALONG)
+        return leader.telling_motion.other_poses(_ALONG)
     if leader.overlaps_widely:
         blurred = WeakestMotion(leader.finish.scans, leader.fit, on_voxels=True)
         if blurred.slope < leader.finish.config.weak_slope:

@@ -30,9 +30,10 @@ class WeakestMotion:
     """``motion`` ``(6,)`` is in the target's frame, and ``slope`` the overlap's root mean square slope to it.
 
     ``on_voxels`` asks it of the surface without its detail. A fine repeat, such as stairs, runs along that motion.
+    With ``shift``, no turn is considered.
     """
 
-    def __init__(self, scans: Scans, fit: Fit, on_voxels: bool = False) -> None:
+    def __init__(self, scans: Scans, fit: Fit, on_voxels: bool = False, shift: bool = False) -> None:
         self.scans, self.fit = scans, fit
         self.motion, self.slope = torch.eye(6, dtype=torch.float64)[3], 0.0
         if fit.adjustment:
@@ -41,6 +42,9 @@ class WeakestMotion:
                 directions = gather(scans[1].coarse.normals, scans[1].coarse.tree.query(places)[1][:, 0])
             jacobian = plane_jacobian(places, directions).double()
             slopes, motions, _ = principal_motions(places, jacobian)
+            if shift:
+                slopes, axes = torch.linalg.eigh(jacobian[:, 3:].T @ jacobian[:, 3:] / len(jacobian))
+                motions = F.pad(axes, (0, 0, 3, 0))
             self.motion, self.slope = motions[:, 0], math.sqrt(max(0.0, float(slopes[0])))
             self._places, self._jacobian = places, jacobian
 

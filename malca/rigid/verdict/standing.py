@@ -8,7 +8,6 @@ from torch import Tensor
 
 from malca.config import VerdictConfig
 from malca.geometry.transforms import transform
-from malca.rigid.finish.contacts import Samples
 from malca.rigid.verdict.agreement import Agreement, Tally, compare
 from malca.rigid.verdict.leader import Leader
 from malca.scans.sensors import Sensors
@@ -19,7 +18,21 @@ _MOST_HIDDEN = 0.3  # the rate of conflicts that hidden sides can cause
 
 
 def standing_of(rival: Tensor, leader: Leader) -> int:
-    return (leader.facing and _on_facing_surfaces(rival, leader, leader.facing)) or _on_all_surfaces(rival, leader)
+    if leader.facing and (standing := _on_facing_surfaces(rival, leader)):
+        return standing
+    standing = _on_all_surfaces(rival, leader)
+    return 0 if standing and facing_leaning(rival, leader) == -standing else standing
+
+
+def facing_leaning(rival: Tensor, leader: Leader) -> int:
+    """The standing on the surfaces that face a weak motion, with no allowance for hidden sides.
+
+    The other surfaces must not overturn it. After a long slide they lay sparse points on dense ones, and look clean.
+    """
+    if not leader.facing:
+        return 0
+    own, other = (leader.test_facing(pose).tally(leader.agreement.noise_factor) for pose in (leader.fit.pose, rival))
+    return by_conflicts(own, other, leader.config)
 
 
 def by_conflicts(own: Tally, other: Tally, config: VerdictConfig) -> int:
@@ -48,14 +61,14 @@ def _on_all_surfaces(rival: Tensor, leader: Leader) -> int:
     return standing * (rates[1] > config.conflict_ratio * rates[0] + margin)
 
 
-def _on_facing_surfaces(rival: Tensor, leader: Leader, facing: Samples) -> int:
+def _on_facing_surfaces(rival: Tensor, leader: Leader) -> int:
     factor = leader.agreement.noise_factor
 
     def with_free_space(test: Agreement, tally: Tally) -> Tally:
         """A thing that is put where the other scan has none touches nothing."""
         return Tally(tally.agreeing, tally.conflicting + test.seen_through(factor))
 
-    tests = [Agreement(leader.finish.scans, facing, pose) for pose in (leader.fit.pose, rival)]
+    tests = [leader.test_facing(pose) for pose in (leader.fit.pose, rival)]
     own, other = (with_free_space(test, test.tally(factor)) for test in tests)
     standing = _outdoes(other, own) - _outdoes(own, other)
     loser, winner = tests if standing > 0 else tests[::-1]

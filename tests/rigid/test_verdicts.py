@@ -238,7 +238,7 @@ def test_cabinets_settle_a_tunnels_ties(registrar, seed):
     assert misplacement(result.transform, truth, source) < 0.01
 
 
-@pytest.mark.parametrize("seed", [18, 35, 38])
+@pytest.mark.parametrize("seed", [18, 35, 85, 185])
 def test_a_tunnels_bare_walls_do_not_overturn_its_few_cabinets(registrar, seed):
     source, target, truth = tunnel_with_cabinets(seed, few=True)
     result = registrar.register(source, target)

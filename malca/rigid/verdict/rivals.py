@@ -23,7 +23,7 @@ def find_rivals(leader: Leader, known: Tensor) -> Tensor:
         usable &= tried[:, :3, :3].float() @ leader.up[0] @ leader.up[1] > _UPRIGHT
     shifts, overall = leader.is_shift(tried) & usable, leader.relative_fits(tried)
     fits = leader.relative_fits(tried, leader.facing) if leader.facing else overall.clone()
-    fits[: len(along)], shifts[: len(along)] = 9 - torch.arange(len(along)) / 2, False  # the voxels cannot judge them
+    fits[: len(along)], shifts[: len(along)] = torch.inf, False  # the voxels cannot judge them
     # The best shift and the shortest good one are always tried, since a repeat's step is among them.
     if (good := shifts & (fits >= config.rival_fit)).any():
         fits[distances.masked_fill(~good, torch.inf).argmin()] += 1

@@ -47,6 +47,11 @@ class DenseCloud:
         return None if self.viewpoint is None else FreeSpace(sample_rows(self.points, 60_000), self.viewpoint)
 
     @cached_property
+    def radius(self) -> float:
+        """The median distance of its voxels from its centre."""
+        return float(self.coarse.points.norm(dim=1).median()) + 1e-9
+
+    @cached_property
     def flat(self) -> bool:
         points = self.coarse.points.double()
         return len(points) < 4 or bool(torch.linalg.eigvalsh(points.T.cov())[0] < _FLAT**2)

@@ -176,8 +176,9 @@ def test_a_long_step_between_racks_is_a_rival_though_it_halves_the_overlap(regis
     assert not registrar.register(source.points, target.points).success
 
 
-def test_a_step_is_not_beaten_by_the_thin_things_that_it_misses(registrar):
-    assert not registrar.register(*simulate_pair(3, "row", 0.8)[:2]).success
+@pytest.mark.parametrize("seed", [3, 132])
+def test_a_step_is_not_beaten_by_the_thin_things_that_it_misses(registrar, seed):
+    assert not registrar.register(*simulate_pair(seed, "row", 0.8)[:2]).success
 
 
 def test_stairs_finer_than_the_voxels_still_repeat(registrar, monkeypatch):
@@ -259,6 +260,13 @@ def test_a_pose_that_is_stuck_within_a_voxel_of_the_truth_loses_to_it(registrar,
     source, target, truth = tunnel_with_cabinets(seed, few=True)
     result = concluded(registrar, source, target, pose(shift=(-0.8, 0, 0)) @ truth, 6.0)
     assert misplacement(result.transform, truth, source) < 0.01
+
+
+@pytest.mark.parametrize(("log_odds", "success"), [(3.0, False), (7.5, True)])
+def test_a_small_scan_that_lies_only_in_part_on_a_large_one_needs_more_belief(registrar, log_odds, success):
+    source, target, truth = simulate_pair(0, "room", 0.9)
+    corner = source[np.linalg.norm(source - source[0], axis=1).argsort()[: len(source) // 12]]
+    assert concluded(registrar, corner, target, truth, log_odds).success == success
 
 
 @pytest.mark.parametrize(("log_odds", "success"), [(-1.0, True), (-4.0, False)])

@@ -85,6 +85,11 @@ class Contacts:
         return len(self.samples)
 
     @property
+    def distances(self) -> Tensor:
+        """``(K,)``, between the two ends."""
+        return dot(self._offsets, self._offsets).sqrt()
+
+    @property
     def partner_heights(self) -> Tensor:
         """``(K,)``: along the normal of the surface that a sample has met."""
         return dot(self._offsets, torch.where(self.from_source[:, None], self._target_normals, self._source_normals))

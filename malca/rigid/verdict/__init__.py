@@ -1,5 +1,6 @@
 """The verdict: the finished pose against the other explanations of the pair, on the real points."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -53,6 +54,8 @@ class Judge:
     def __call__(self, candidates: Candidates) -> Judgement:
         leader = Leader.of(self.finish, self.finish.settle(candidates.poses[0].cpu()), self.config.verdict, self.up)
         leader, poses, log_odds = self._weigh_rivals(leader, candidates)
+        if not self.binding:
+            log_odds = log_odds - _for_chance_fits(leader, self.config.pose_search.roomy_ratio)
         chances = F.pad(log_odds, (0, 1)).softmax(0)[:-1]
         confidence, ranked = float(chances[0]), chances[1:].argsort(descending=True, stable=True) + 1
         doubt = self._find_fault(leader, candidates, confidence)
@@ -157,9 +160,17 @@ class Judge:
         return Motion(shift.numpy(), turns=False) if shifted.any() else Motion(turns[row].numpy(), turns=True)
 
     def _in_target_frame(self, motion: Tensor) -> Motion:
-        radius = self.finish.scans[0].coarse.points.norm(dim=1).median()
-        turns = bool(motion[:3].norm() * radius > 0.5)  # a motion moves the overlap by 1
+        turns = bool(motion[:3].norm() * self.finish.scans[0].radius > 0.5)  # a motion moves the overlap by 1
         return Motion((motion[:3] if turns else motion[3:]).numpy(), turns)
+
+
+def _for_chance_fits(leader: Leader, roomy_ratio: float) -> float:
+    """Log odds against a small scan that lies only in part on a large one, which has many corners to offer it."""
+    smaller, larger = sorted(scan.radius for scan in leader.finish.scans)
+    shortfall = leader.config.wide_overlap / max(leader.agreement.share, 0.01)
+    if larger <= roomy_ratio * smaller or shortfall <= 1:
+        return 0.0
+    return math.log((larger / smaller) ** 2 * shortfall**4)
 
 
 def _is_exact(leader: Leader) -> bool:
@@ -177,5 +188,5 @@ def _agrees_within(leader: Leader, tolerance: float, conflicts: float) -> bool:
     agreement = leader.agreement
     if agreement.noise_factor > _EXACT_NOISE or agreement.tally().conflict_rate > conflicts:
         return False
-    radius = min(scan.coarse.points.norm(dim=1).median() for scan in leader.finish.scans)
+    radius = min(scan.radius for scan in leader.finish.scans)
     return bool(agreement.tolerances(agreement.noise_factor).median() < tolerance * radius)

@@ -14,6 +14,7 @@ from malca.scans.sensors import Sensors
 
 _FEWER, _AS_MANY = 0.6, 0.8  # ratios of agreeing probes: below which a pose has lost, and from which it may win
 _FEWER_AFTER_A_STEP, _STEP_MARGIN = 0.5, 2.0  # the first for a shift; margins more for each radius that it is long
+_LONG_STEP, _THIN = 0.3, 0.5  # radii; voxels
 _MOST_HIDDEN = 0.3  # the rate of conflicts that hidden sides can cause
 
 
@@ -81,9 +82,12 @@ def _on_facing_surfaces(rival: Tensor, leader: Leader) -> int:
     sensors = leader.finish.find_sensors() if standing else None
     if not sensors or (further := _further_apart(loser, winner, sensors)) <= 0:
         return standing
+    step = further * bool(leader.is_shift(rival))
+    near_winner, near_loser = (int((test.contacts.distances < _THIN).sum()) for test in (winner, loser))
+    if step > _LONG_STEP and near_loser > _FEWER * near_winner:  # sensors that far apart share no face of a post
+        return 0
     won, lost = winner.tally_in_view(factor, sensors), loser.tally_in_view(factor, sensors)
     lost = lost._replace(agreeing=lost.agreeing + loser.tally(factor).conflicting - lost.conflicting)
-    step = further * bool(leader.is_shift(rival))
     return standing * _outdoes(with_free_space(winner, won), with_free_space(loser, lost), step)
 
 
@@ -98,4 +102,4 @@ def _outdoes(one: Tally, other: Tally, step: float = 0.0) -> bool:
 def _further_apart(one: Agreement, other: Agreement, sensors: Sensors) -> float:
     """How much further apart the first pose puts the sensors, in radii of the target."""
     own, others = ((transform(test.pose.float(), sensors[0][None]) - sensors[1]).norm() for test in (one, other))
-    return float((own - others) / one.contacts.scans[1].coarse.points.norm(dim=1).median())
+    return float(own - others) / one.contacts.scans[1].radius

@@ -6,6 +6,7 @@ from helpers import misplacement, pose
 from malca.geometry.surface import Surface
 from malca.geometry.transforms import transform
 from malca.matching.correspondences import Correspondences
+from malca.matching.distortions import distorted_poses
 from malca.matching.hypotheses import MatchSet, distinct_poses, pose_distances, propose_poses
 from malca.ops.neighbors import NeighborIndex
 from malca.rigid.evidence import evidence_by_scale
@@ -31,6 +32,15 @@ def test_the_number_of_hypotheses_is_fixed_whatever_the_inlier_ratio(share):
     assert poses.shape == (300, 4, 4)
     assert poses.isfinite().all()
     assert (misplacement(poses[support.argmax()], TRUTH, matches.source[:, :3]) < 0.3) == (share > 0)
+
+
+def test_the_true_stretch_has_the_most_support_and_its_pose_includes_it():
+    plain, stretches = match_set(600, 0.3), [(1, 1, 1), (0.8, 0.8, 0.8), (-1, 1, 1)]
+    for row, stretch in enumerate(stretches):
+        source = plain.source / torch.tensor([*stretch, 1, 1, 1])
+        poses, supports = distorted_poses(MatchSet(source, plain.target, plain.weights, False), stretches)
+        assert supports.argmax() == row
+        assert misplacement(poses[row], TRUTH * torch.tensor([*stretch, 1]), source[:, :3]) < 0.3
 
 
 def test_with_a_vertical_a_few_upright_matches_beat_many_tilted_ones():

@@ -1,6 +1,7 @@
 """Pairs that have no single right pose must say so."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from malca.geometry.transforms import transform
 from malca.matching.correspondences import Correspondences
 from malca.rigid.finish import Finish
 from malca.rigid.search import Candidates
+from malca.rigid.verdict.leader import Leader
 from malca.simulation import simulate_pair
 from malca.simulation.scenes import simulate_scene
 from malca.simulation.sensors import Scanner
@@ -245,6 +247,18 @@ def test_a_tunnels_bare_walls_do_not_overturn_its_few_cabinets(registrar, seed):
     result = registrar.register(source, target)
     assert misplacement(result.transform, truth, source) < 0.01
     assert "mirrored" not in result.reason
+
+
+@pytest.mark.parametrize("slide", [0, 3.3])
+def test_a_slid_pose_conflicts_on_the_faces_that_should_hold_it(registrar, slide):
+    source, target, truth = tunnel_with_cabinets(3)
+    pair = registrar.pair(source, target)
+    matched = pair.match(1.6, "origin")
+    finish = Finish(pair.dense(matched), registrar.config.finish)
+    fit = finish.settle(matched.to_working(torch.tensor(pose(shift=(slide, 0, 0)) @ truth)))
+    leader = replace(Leader.of(finish, fit, registrar.config.verdict, None), by_slide=True)
+    assert leader.agreement.tally().conflict_rate < 0.3
+    assert leader.conflicts() == bool(slide)
 
 
 def concluded(registrar, source, target, candidate, log_odds):

@@ -54,18 +54,13 @@ def _on_all_surfaces(rival: Tensor, leader: Leader) -> int:
         return standing
     if not (sensors := leader.finish.find_sensors()):
         return 0 if is_shift else standing
-    # After a long step each scan is sparse where the other is dense. It misses thin things, and bare walls look clean.
     if (further := _further_apart(loser, winner, sensors)) > 0:
-        rates, step = (
-            [each.tally_in_view(factor, sensors).conflict_rate for each in (winner, loser)],
-            is_shift * further,
-        )
-    else:
-        rates, step = [won.conflict_rate, lost.conflict_rate], -further * bool(leader.facing)
-        if not step:
-            return standing
-    margin = config.conflict_margin * (1 + _STEP_MARGIN * step)
-    return standing * (rates[1] > config.conflict_ratio * rates[0] + margin)
+        won, lost = (each.tally_in_view(factor, sensors) for each in (winner, loser))
+    elif not leader.facing:
+        return standing
+    # After a long step each scan is sparse where the other is dense. It misses thin things, and bare walls look clean.
+    margin = config.conflict_margin * (1 + _STEP_MARGIN * (is_shift * further if further > 0 else -further))
+    return standing * (lost.conflict_rate > config.conflict_ratio * won.conflict_rate + margin)
 
 
 def _on_facing_surfaces(rival: Tensor, leader: Leader) -> int:

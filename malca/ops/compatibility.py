@@ -79,9 +79,9 @@ def _agreement(
     flags = np.empty(8 * bits.shape[1], np.uint8)
     words = flags.view(np.uint64)
     for turn in range(start, stop):
-        i = np.uint64(len(bits) - 1 - turn // 2 if turn % 2 else turn // 2)
-        flags[:] = 0
-        for j in range(np.uint64(min(np.int64(i) // 64 * 64 + 64, voters))):
+        row = len(bits) - 1 - turn // 2 if turn % 2 else turn // 2
+        i, flags[:] = np.uint64(row), 0
+        for j in range(np.uint64(min(row // 64 * 64 + 64, voters))):
             p, p1, p2, p3, p4 = _describe(ends, 0, i, j)
             q, q1, q2, q3, q4 = _describe(ends, 6, i, j)
             a, b, c = p1 * q1, p2 * q2, p3 * q3 + p4 * q4

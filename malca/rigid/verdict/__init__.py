@@ -28,6 +28,7 @@ _EXACT = 5.0  # log odds of a fit that the real points leave in no doubt
 _EXACT_NOISE, _EXACT_TOLERANCE = 1.6, 0.04  # a factor, and a share of the scan's radius
 _FINE = 3.0  # log odds that a fit to a laser's precision adds; the verifier sees only the voxels
 _FINE_TOLERANCE, _FINE_CONFLICTS = 0.015, 0.18  # a share of the scan's radius, and a rate
+_BUILT = 0.2  # the share of a scan on its main planes, from which it has corners
 _SURE = 0.95
 _REFUTED = 0.05  # the confidence that is left to a pose with a better explanation
 _MATCHES, _RIVAL_STEPS = 700, 5
@@ -54,7 +55,7 @@ class Judge:
     def __call__(self, candidates: Candidates) -> Judgement:
         leader = Leader.of(self.finish, self.finish.settle(candidates.poses[0].cpu()), self.config.verdict, self.up)
         leader, poses, log_odds = self._weigh_rivals(leader, candidates)
-        if not self.binding:
+        if not self.binding and any(planes.shares.sum() > _BUILT for planes in candidates.matched.planes):
             log_odds = log_odds - _for_chance_fits(leader, self.config.pose_search.roomy_ratio)
         chances = F.pad(log_odds, (0, 1)).softmax(0)[:-1]
         confidence, ranked = float(chances[0]), chances[1:].argsort(descending=True, stable=True) + 1

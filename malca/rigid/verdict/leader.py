@@ -81,8 +81,10 @@ class Leader:
         return weak and self.fit.adjustment is not None and not self.weakest.is_held(self.config.least_holding, wide)
 
     def conflicts(self) -> bool:
-        """On the whole, or on the few surfaces that are to hold it."""
-        tests = [self.agreement, self.test_facing(self.fit.pose)] if self.facing else [self.agreement]
+        """On the whole, or on the few surfaces that are to hold it, if both scans are dense enough to show them."""
+        tests = [self.agreement]
+        if self.facing and all(map(len, self._tested)):
+            tests.append(self.test_facing(self.fit.pose))
         return any(test.tally(self.agreement.noise_factor).conflict_rate > self.config.most_conflicts for test in tests)
 
     def test(self, pose: Tensor) -> Agreement:

@@ -29,7 +29,7 @@ _MARGIN = 4.0  # voxels about the placed scan
 _ON_MAP = 1.0  # voxels
 _LEAST_POINTS, _LEAST_SEEN = 100, 0.15  # the second is a share of the scan
 _RIVAL_COVERAGE = 0.4  # over the best place's; under its rough pose, an exact copy has half and more
-_BELIEVED, _PLAUSIBLE, _ATTEMPTS = 0.1, 0.25, 2
+_BELIEVED, _PLAUSIBLE, _BEYOND_DOUBT, _ATTEMPTS = 0.1, 0.25, 0.999, 2
 
 
 def holds_a_map(pair: ScanPair, config: Config) -> bool:
@@ -54,10 +54,20 @@ def register_in_map(pipeline: RigidPipeline, pair: ScanPair, *, initial: Tensor 
     result = _weigh(found, locator, config) if found else None
     if result is None:
         return whole or report_unlike_sizes(pair, initial, config.verdict)
+    if whole and not result.success and (confirmed := _confirmed(whole, found, locator)):
+        return confirmed
     if whole is None or result.success or result.confidence > whole.confidence:
         return result
     # The search of the whole map takes copies for a symmetry.
     return result if sum(locator.chance(each) >= _PLAUSIBLE for each in found) > 1 else whole
+
+
+def _confirmed(whole: Registration, found: list[Registration], locator: "Locator") -> Registration | None:
+    """A scan may lie only in part on the map, if both searches choose one place and the closer look leaves no doubt."""
+    believed = [each for each in found if each.confidence >= _PLAUSIBLE]
+    if any(locator.distance(each.transform, whole.transform) > _APART for each in believed):
+        return None
+    return next((each for each in believed if each.success and each.confidence > _BEYOND_DOUBT), None)
 
 
 def _unless_copied(whole: Registration, locator: "Locator", initial: Tensor | None, config: Config) -> Registration:

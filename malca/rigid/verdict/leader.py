@@ -46,6 +46,10 @@ class Leader:
         return self.test(self.fit.pose)
 
     @cached_property
+    def facing_agreement(self) -> Agreement:
+        return self.test_facing(self.fit.pose)
+
+    @cached_property
     def weakest(self) -> WeakestMotion:
         return WeakestMotion(self.finish.scans, self.fit)
 
@@ -84,15 +88,15 @@ class Leader:
         """On the whole, or on the few surfaces that are to hold it, if both scans are dense enough to show them."""
         tests = [self.agreement]
         if self.facing and all(map(len, self._tested)):
-            tests.append(self.test_facing(self.fit.pose))
+            tests.append(self.facing_agreement)
         return any(test.tally(self.agreement.noise_factor).conflict_rate > self.config.most_conflicts for test in tests)
 
     def test(self, pose: Tensor) -> Agreement:
         return Agreement(self.finish.scans, self._tested, pose)
 
     def test_facing(self, pose: Tensor) -> Agreement:
-        """On the `facing` surfaces, if there are any."""
-        return Agreement(self.finish.scans, self.facing or self._tested, pose)
+        assert self.facing is not None
+        return Agreement(self.finish.scans, self.facing, pose)
 
     @cached_property
     def _tested(self) -> Samples:
@@ -139,7 +143,7 @@ class Leader:
             torch.cat([rows, more]) if len(rows) else rows for rows, more in zip(self.fit.samples, facing, strict=True)
         )
         free = replace(self.finish, matches=None).converge((own, other), self.fit.pose, self.finish.config.steps)
-        before, after = compare(*(self.test_facing(fit.pose) for fit in (self.fit, free)))
+        before, after = compare(self.facing_agreement, self.test_facing(free.pose))
         return self.succeeded_by(free) if after.agreeing > _CLEARLY_MORE * before.agreeing else self
 
     def judged_by_slide(self) -> "Leader | None":

@@ -32,8 +32,8 @@ def facing_leaning(rival: Tensor, leader: Leader) -> int:
     """
     if not leader.facing:
         return 0
-    own, other = (leader.test_facing(pose).tally(leader.agreement.noise_factor) for pose in (leader.fit.pose, rival))
-    return by_conflicts(own, other, leader.config)
+    factor = leader.agreement.noise_factor
+    return by_conflicts(leader.facing_agreement.tally(factor), leader.test_facing(rival).tally(factor), leader.config)
 
 
 def by_conflicts(own: Tally, other: Tally, config: VerdictConfig) -> int:
@@ -70,7 +70,7 @@ def _on_facing_surfaces(rival: Tensor, leader: Leader) -> int:
         """A thing that is put where the other scan has none touches nothing."""
         return Tally(tally.agreeing, tally.conflicting + test.seen_through(factor))
 
-    tests = [leader.test_facing(pose) for pose in (leader.fit.pose, rival)]
+    tests = [leader.facing_agreement, leader.test_facing(rival)]
     own, other = (with_free_space(test, test.tally(factor)) for test in tests)
     standing = _outdoes(other, own) - _outdoes(own, other)
     loser, winner = tests if standing > 0 else tests[::-1]

@@ -13,10 +13,15 @@ from malca.training.loop import _Objective
 
 
 def register(model, source, target):
-    """The moved source, and the shapes of the tensors that went to the host."""
+    """The moved source, and for each call of a network's block, the shapes of the tensors that went to the host."""
+    fetched = []
     with StandIn() as stand_in:
-        result = MaLCARegistrar.from_pretrained(model).to(stand_in.device).register(source, target)
-    return result.warp(source), stand_in.fetched
+        registrar = MaLCARegistrar.from_pretrained(model).to(stand_in.device)
+        for block in (registrar.network.backbone, *registrar.network.layers):
+            block.register_forward_pre_hook(lambda *_: stand_in.fetched.clear())
+            block.register_forward_hook(lambda *_: fetched.append(list(stand_in.fetched)))
+        result = registrar.register(source, target)
+    return result.warp(source), fetched
 
 
 def gradients(preset):

@@ -26,11 +26,12 @@ def test_the_stand_in_refuses_to_mix_devices(on_stand_in):
 
 
 @pytest.mark.parametrize(("model", "pair"), CASES)
-def test_every_stage_stays_on_the_device(on_stand_in, model, pair, request):
+def test_a_registration_keeps_the_network_on_the_device(on_stand_in, model, pair, request):
     source, target = (cloud[::6] for cloud in request.getfixturevalue(pair)[:2])
     moved, fetched = on_stand_in(stand_in_runs.register, model, source, target)
     assert mean_gap(moved, MaLCARegistrar.from_pretrained(model).register(source, target).warp(source)) < 0.01
-    assert len(fetched) < 40  # the result's arrays, and a few decisions of the search
+    assert len(fetched) >= 3
+    assert not any(fetched)
 
 
 def test_a_training_step_has_the_cpus_gradients(on_stand_in):

@@ -83,10 +83,11 @@ def test_a_kernel_is_cached_unless_the_disk_is_full(tmp_path, monkeypatch, full_
     monkeypatch.chdir(tmp_path)
     code = f"""
 import resource
-from malca.ops.svd import _dot
+import numpy as np
+from malca.geometry.motions import moments
 if {full_disk}:
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-print(_dot((1, 2, 3), (1, 1, 1)))
+print(int(moments(np.ones((3, 1)), np.array([1.0, 2, 3]))[0, 0]))
 """
     assert run_python(code, **environment) == ["6"]
     assert len(list(tmp_path.rglob("*.nbc"))) == (not full_disk)

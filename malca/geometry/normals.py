@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from malca.geometry.patches import dot, unit
 from malca.ops.eigen import symmetric_eigen
 from malca.ops.patches import principal_axes
 from malca.ops.sums import sum_by_label
@@ -34,4 +35,4 @@ def facing(points: Tensor, normals: Tensor, viewpoint: Tensor | None) -> Tensor:
     """``(N,)``: +1 where the normal points at the sensor, -1 where away; 0 at grazing angles, or with no sensor."""
     if viewpoint is None:
         return points.new_zeros(len(points))
-    return (8 * torch.cosine_similarity(viewpoint - points, normals, dim=-1)).clamp(-1, 1)
+    return (8 * dot(unit(viewpoint - points), unit(normals))).clamp(-1, 1)

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -58,8 +60,9 @@ def _sightings(occluders: Tensor, points: Tensor, normals: Tensor) -> Tensor:
     side = min(256, max(8, round(3.5 * radius / _PIXEL)))
     views = RangeImages(occluders, _DISTANCE * radius * directions, side)
     pixels, ranges = views.locate(points)
-    nearest, cosines = views.nearest.flatten(1).gather(1, pixels), directions @ normals.T
-    return cosines * ((ranges - nearest).abs() < _DEPTH_MARGIN) * (cosines.abs() > 0.5)
+    gaps = ranges - np.take_along_axis(views.nearest.reshape(len(pixels), -1), pixels, 1)
+    cosines = directions @ normals.T
+    return cosines * torch.from_numpy(abs(gaps) < _DEPTH_MARGIN).to(points.device) * (cosines.abs() > 0.5)
 
 
 def turned_outward(pyramid: Pyramid, points: Tensor, normals: Tensor) -> Pyramid:

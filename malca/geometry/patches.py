@@ -6,14 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from malca.ops.jit import as_array, kernel
-from malca.ops.patches import principal_axes
+from malca.ops.jit import kernel
+from malca.ops.patches import principal_axes_array
 
 # Ratios of a patch's variances.
 _THIN, _NARROW = 0.25, 0.06  # least over middle, below which it is flat; middle over greatest, below which it is a line
 _NARROW_IF_FLAT = 0.2
 _AS_THIN = 1.5  # along a coarser normal over the least, up to which the patch does not contradict that normal
 _PLANAR = 0.8  # the squared length of a coarser normal from which it is believed
+
+AXES, VARIANCES, IS_LINE, IS_VOLUME, LIFT, COLUMNS = 3, 12, 15, 16, 17, 18  # a table's columns, after the point's
 
 
 class Patches(NamedTuple):
@@ -35,40 +37,35 @@ class Patches(NamedTuple):
     @property
     def normals(self) -> Tensor:
         """``(N, 3)``, of any sign."""
-        return self.table[:, 3:6]
+        return self.table[:, AXES : AXES + 3]
 
     @property
     def axes(self) -> Tensor:
         """``(N, 3, 3)``: rows from the normal to the longest direction."""
-        return self.table[:, 3:12].unflatten(1, (3, 3))
+        return self.table[:, AXES:VARIANCES].unflatten(1, (3, 3))
 
     @property
     def variances(self) -> Tensor:
         """``(N, 3)``, along the axes."""
-        return self.table[:, 12:15]
+        return self.table[:, VARIANCES:IS_LINE]
 
     @property
     def extents(self) -> Tensor:
         """``(N,)``: the mean squared radius."""
-        return self.table[:, 13] + self.table[:, 14]
+        return self.table[:, VARIANCES + 1] + self.table[:, VARIANCES + 2]
 
     @property
     def is_line(self) -> Tensor:
-        return self.table[:, 15] > 0
+        return self.table[:, IS_LINE] > 0
 
     @property
     def is_volume(self) -> Tensor:
-        return self.table[:, 16] > 0
+        return self.table[:, IS_VOLUME] > 0
 
     @property
     def lifts(self) -> Tensor:
         """``(N,)``: from each point to its patch's plane, along the normal."""
-        return self.table[:, 17]
-
-    @property
-    def smoothed(self) -> Tensor:
-        """``(N, 3)``: the points moved along their normals onto their patches' planes."""
-        return torch.addcmul(self.points, self.normals, self.lifts[:, None])
+        return self.table[:, LIFT]
 
     @property
     def is_sheet(self) -> Tensor:
@@ -78,17 +75,17 @@ class Patches(NamedTuple):
 
 
 def fit_patches(
-    points: Tensor, cloud: Tensor, neighbors: Tensor, coarse_normals: Tensor, flat: bool = False
-) -> Patches:
-    """Of ``points`` ``(N, 3)`` whose ``neighbors`` ``(N, K)`` are rows of the ``cloud``, all on the CPU.
+    points: np.ndarray, cloud: np.ndarray, neighbors: np.ndarray, coarse_normals: np.ndarray, flat: bool = False
+) -> np.ndarray:
+    """The `Patches`' table for ``points`` ``(N, 3)`` whose ``neighbors`` ``(N, K)`` are rows of the ``cloud``.
 
     ``coarse_normals`` ``(N, 3)``, from wider neighbourhoods and short where those are no planes, are taken wherever
     the patch does not contradict them. They are steadier under noise, and see the surface under a scanner's ring.
     In a ``flat`` cloud, such as a 2D scan, a line is no ring but the thing itself.
     """
-    table = np.empty((len(points), 18), np.float32)
-    _classify(*map(as_array, (points, *principal_axes(cloud, neighbors), coarse_normals)), flat, table)
-    return Patches(torch.from_numpy(table))
+    table = np.empty((len(points), COLUMNS), np.float32)
+    _classify(points, *principal_axes_array(cloud, neighbors), coarse_normals, flat, table)
+    return table
 
 
 @kernel
@@ -106,12 +103,14 @@ def _classify(
             across += along * along * variances[i, axis] / max(squared, 1e-12)
         adopted = squared > _PLANAR and across <= _AS_THIN * (middle if line else least) and not (line and flat)
         row = table[i]
-        row[12], row[13], row[14] = across if adopted else least, middle, greatest
-        row[15], row[16], row[17] = line and not adopted, least > _THIN * middle and not line and not adopted, 0
+        row[VARIANCES], row[VARIANCES + 1], row[VARIANCES + 2] = across if adopted else least, middle, greatest
+        row[IS_LINE], row[IS_VOLUME] = line and not adopted, least > _THIN * middle and not line and not adopted
+        row[LIFT] = 0
         for k in range(3):
             normal = coarse[i, k] / np.sqrt(squared) if adopted else axes[i, 0, k]
-            row[k], row[3 + k], row[6 + k], row[9 + k] = points[i, k], normal, axes[i, 1, k], axes[i, 2, k]
-            row[17] += (centers[i, k] - points[i, k]) * normal
+            row[k], row[AXES + k] = points[i, k], normal
+            row[AXES + 3 + k], row[AXES + 6 + k] = axes[i, 1, k], axes[i, 2, k]
+            row[LIFT] += (centers[i, k] - points[i, k]) * normal
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

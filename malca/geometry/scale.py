@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from malca.ops.jit import exact_kernel, untraced
 from malca.ops.neighbors import NeighborIndex
 from malca.ops.patches import principal_axes
 from malca.ops.voxels import voxel_pool
@@ -20,13 +21,19 @@ def sample_rows(points: Tensor, count: int) -> Tensor:
     return points if len(points) <= count else points.index_select(0, spread_rows(len(points), count, points.device))
 
 
+@untraced
 def spread_rows(length: int, count: int, device: torch.device | None = None) -> Tensor:
     """The rows that `sample_rows` takes from that many."""
-    steps = np.arange(min(count, length), dtype=float)
-    if length > count:
-        turns = steps * steps * (math.sqrt(5) - 1) / 2
-        steps = np.minimum((steps + (turns - np.floor(turns))) * (length / max(count, 1)), length - 1)
-    return torch.from_numpy(steps.astype(np.int64)).to(device)
+    return torch.from_numpy(_spread(int(length), int(count))).to(device)
+
+
+@exact_kernel
+def _spread(length: int, count: int) -> np.ndarray:
+    rows = np.empty(max(0, min(count, length)), np.int64)
+    for step in range(len(rows)):
+        turns = float(step) * step * (math.sqrt(5) - 1) / 2
+        rows[step] = min((step + (turns - np.floor(turns))) * (length / count), length - 1) if length > count else step
+    return rows
 
 
 def robust_center(points: Tensor) -> Tensor:

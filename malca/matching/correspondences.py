@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from malca.geometry.patches import dot
-from malca.geometry.transforms import motion_jacobian, transform
+from malca.geometry.motions import add_pull
+from malca.ops.jit import as_array, kernel
+from malca.ops.vectors import inner, read, rows_of, turned
 
 _HALF_WIDTH = 2.0  # voxels; a match that is this far off counts a quarter
 
@@ -16,13 +17,24 @@ class Correspondences(NamedTuple):
     target: Tensor  # (..., K, 3)
     weights: Tensor  # (..., K)
 
-    def normal_equations(self, poses: Tensor, scaled: bool = False) -> tuple[Tensor, Tensor]:
-        """``(..., P, P)`` and ``(..., P)``, of the step of ``poses`` that draws the ends together. All count as one."""
-        moved = transform(poses, self.source.to(poses))
-        offsets = self.target - moved
-        shares = self.weights / self.weights.sum(-1, keepdim=True).clamp(min=1e-6)
-        weights = shares / (1 + dot(offsets, offsets) / _HALF_WIDTH**2).square()
-        rows = motion_jacobian(moved, torch.ones_like(weights))
-        rows = torch.cat([rows, moved[..., None]], -1) if scaled else rows
-        weighted = (rows * weights[..., None, None]).flatten(-3, -2).mT
-        return weighted @ rows.flatten(-3, -2), (weighted @ offsets.flatten(-2)[..., None])[..., 0]
+    def systems(self, poses: np.ndarray) -> np.ndarray:
+        """``(H, 8, 8)``, of the steps of ``poses`` ``(H, 4, 4)`` that draw the ends together. All count as one."""
+        source, target, weights = map(as_array, self)
+        shape, systems = (len(poses), weights.shape[-1]), np.zeros((len(poses), 8, 8))
+        _draw_together(poses, source.reshape(*shape, 3), target.reshape(*shape, 3), weights.reshape(shape), systems)
+        return systems
+
+
+@kernel
+def _draw_together(
+    poses: np.ndarray, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, systems: np.ndarray
+) -> None:
+    for h in range(len(poses)):
+        pose, source, target, system, total = rows_of(poses[h]), sources[h], targets[h], systems[h], 0.0
+        for k in range(len(source)):
+            total += weights[h, k]
+        for k in range(len(source)):
+            place = turned(pose, read(source, k, 0)) + pose[3]
+            offset = read(target, k, 0) - place
+            nearness = 1 / (1 + inner(offset, offset) / _HALF_WIDTH**2)
+            add_pull(system, place, offset, weights[h, k] / max(total, 1e-6) * nearness * nearness)

@@ -25,9 +25,11 @@ def distorted_poses(matches: MatchSet, stretches: Sequence[tuple[float, ...]]) -
 def stretched_poses(matches: MatchSet, stretches: Sequence[tuple[float, ...]]) -> tuple[Tensor, Tensor]:
     """All the poses ``(S, H, 4, 4)`` proposed under each stretch, which they include, and their support ``(S, H)``."""
     factors = matches.source.new_tensor(stretches)[:, None]
-    source = matches.source * torch.cat([factors, factors.sign()], 2)
-    stretched = MatchSet(source, matches.target.expand_as(source), matches.weights, matches.signed)
-    poses, support = propose_poses(stretched, _HYPOTHESES)
+    sources = matches.source * torch.cat([factors, factors.sign()], 2)
+    found = [
+        propose_poses(MatchSet(each, matches.target, matches.weights, matches.signed), _HYPOTHESES) for each in sources
+    ]
+    poses, support = map(torch.stack, zip(*found, strict=True))
     return poses * F.pad(factors, (0, 1), value=1)[:, None], support
 
 

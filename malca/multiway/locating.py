@@ -204,7 +204,7 @@ class Locator:
             return 0.0
         near = NeighborIndex((self._map.points[torch.from_numpy(rows)] - placed[0]) / voxel)
         on_map = near.query((placed - placed[0]) / voxel, 1, _ON_MAP)[1][:, 0] >= 0
-        jacobian = plane_jacobian(points, normals).double().numpy()
+        jacobian = plane_jacobian(points, normals).numpy()
         if on_map.float().mean() > _LEAST_SEEN and self._sensor is not None:
             view = FreeSpace(near.points, ((self._sensor - placed[0]) / voxel).float())
             jacobian *= (on_map | ~view.classify(((placed - placed[0]) / voxel).float()[None])[1][0])[:, None].numpy()

@@ -54,7 +54,7 @@ def settle(source: Station, target: Station, pose: np.ndarray) -> np.ndarray:
     start = points.new_tensor(np.linalg.inv(unit) @ pose @ unit)[None]
     none = Correspondences(points[None, :0], points[None, :0], points[None, :0, 0])
     points = points * (source.voxel / target.voxel)
-    poses = refine_poses(start, points, normals, target.encoded.surface, none, 0.0, _SETTLING_RADII)[0]
+    poses = refine_poses(start, points, normals, target.encoded.surface, none, 0.0, _SETTLING_RADII)
     return unit @ poses[0].double().numpy(force=True) @ np.linalg.inv(unit)
 
 

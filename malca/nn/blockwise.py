@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from malca._tensors import can_branch
 
 _BLOCK = 1 << 18  # scores held at once; small enough to stay in cache
 _SAFE_SCORE = 60
@@ -22,11 +25,8 @@ def best_partners(source: Tensor, target: Tensor, row_bias: Tensor, column_bias:
     best_row, best = torch.zeros_like(column_bias, dtype=torch.long), torch.full_like(column_bias, -torch.inf)
     for rows in _blocks(source, target):
         scores = torch.addmm(column_bias, source[rows], target.T).add_(row_bias[rows, None])
-        best_column[rows] = scores.max(1).indices
-        # Finding where a column's maximum lies is slow, so it is done only where a block improves on it.
-        peak = scores.amax(0)
-        improved = (peak > best).nonzero()[:, 0]
-        best_row[improved] = scores.index_select(1, improved).max(0).indices + rows.start
+        best_column[rows], peak = _best_in_rows(scores), scores.amax(0)
+        best_row = torch.where(peak > best, _rows_of_peaks(scores, peak) + rows.start, best_row)
         best = torch.maximum(best, peak)
     return best_column, best_row
 
@@ -35,8 +35,27 @@ def best_partners(source: Tensor, target: Tensor, row_bias: Tensor, column_bias:
 def best_columns(source: Tensor, target: Tensor, column_bias: Tensor) -> Tensor:
     """The first half of `best_partners`."""
     return torch.cat(
-        [torch.addmm(column_bias, source[rows], target.T).max(1).indices for rows in _blocks(source, target)]
+        [_best_in_rows(torch.addmm(column_bias, source[rows], target.T)) for rows in _blocks(source, target)]
     )
+
+
+def _suits_numpy(scores: Tensor) -> bool:
+    """Torch is several times slower at finding where a maximum lies."""
+    return scores.is_cpu and scores.dtype == torch.float32 and can_branch()
+
+
+def _best_in_rows(scores: Tensor) -> Tensor:
+    return torch.from_numpy(scores.numpy().argmax(1)) if _suits_numpy(scores) else scores.max(1).indices
+
+
+def _rows_of_peaks(scores: Tensor, peaks: Tensor) -> Tensor:
+    """The first row in which each column has its peak."""
+    if not _suits_numpy(scores):
+        return scores.max(0).indices
+    rows, columns = np.divmod(np.flatnonzero(scores.numpy() == peaks.numpy())[::-1], len(peaks))
+    first = np.zeros(len(peaks), np.int64)
+    first[columns] = rows
+    return torch.from_numpy(first)
 
 
 def _blocks(source: Tensor, target: Tensor) -> Iterator[slice]:

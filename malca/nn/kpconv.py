@@ -3,7 +3,6 @@
 A kernel turns the edges of a neighbourhood into influences once; every convolution on that neighbourhood shares them.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from malca._tensors import gather
 from malca.geometry.pyramid import Level
 from malca.geometry.transforms import sphere_points
+from malca.ops.convolution import HIDDEN, SCALARS, edge_weights, mean_hidden, pool_invariants
 from malca.ops.edges import EDGE_CHANNELS, describe_edges
 
 _RADIUS = 2.5  # of a convolution, in voxels
@@ -57,8 +57,8 @@ class InvariantKernel(nn.Module):
     neighbours lie around the normal.
     """
 
-    size = 8
-    summary_size = 24
+    size = SCALARS
+    summary_size = HIDDEN
     has_vector = True
 
     def __init__(self, summary_only: bool = False) -> None:
@@ -69,30 +69,18 @@ class InvariantKernel(nn.Module):
         nn.init.normal_(self.hidden.weight, std=0.7)
 
     def forward(self, centers: Level, supports: Level, rows: Tensor, voxel: float) -> Influence:
-        hidden, offsets, inward = self._edges(centers.ends, supports.ends, rows, voxel)
-        scalars, radial = _map_channels(self.influence, hidden, 1 / rows.shape[1]).split([self.size, 1])
-        weights = torch.cat([scalars, radial * (2 * offsets).to(radial.dtype).permute(2, 0, 1)])
-        return Influence(rows.long(), weights.transpose(0, 1), inward.to(weights.dtype))
+        ends = centers.ends
+        edges, offsets, inward = describe_edges(ends, ends if supports is centers else supports.ends, rows, 2 * voxel)
+        weights = edge_weights(edges, offsets, self.hidden, self.influence)
+        return Influence(rows.long(), weights, inward.to(weights.dtype))
 
     def summarize(self, level: Level) -> Tensor:
         """The mean description of each point's edges: the input of a network."""
-        ends, count = level.ends, level.neighbors.shape[1]
+        ends = level.ends
         # In blocks that stay in a CPU's cache; the first level has the most edges by far.
         size = _SUMMARY_BLOCK if ends.is_cpu else max(1, len(ends))
         blocks = zip(ends.split(size), level.neighbors.split(size), strict=True)
-        shares = self.hidden.weight.new_full((count,), 1 / count)
-        return torch.cat([(self._edges(own, ends, rows, 1.0)[0] @ shares).T for own, rows in blocks])
-
-    def _edges(self, centers: Tensor, supports: Tensor, rows: Tensor, voxel: float) -> tuple[Tensor, Tensor, Tensor]:
-        invariants, offsets, inward = describe_edges(centers, supports, rows, 2 * voxel)
-        return _map_channels(self.hidden, invariants.permute(2, 0, 1)).relu_(), offsets, inward
-
-
-def _map_channels(linear: nn.Linear, values: Tensor, gain: float = 1.0) -> Tensor:
-    """For ``values`` ``(C, N, K)``: with so few channels, torch is several times faster when they come first."""
-    flat = values.flatten(1).to(linear.weight.dtype)
-    mapped = torch.addmm(linear.bias[:, None], linear.weight, flat, beta=gain, alpha=gain)
-    return mapped.unflatten(1, values.shape[1:])
+        return torch.cat([mean_hidden(describe_edges(own, ends, rows, 2.0)[0], self.hidden) for own, rows in blocks])
 
 
 Kernel = RigidKernel | InvariantKernel
@@ -108,14 +96,7 @@ class KPConv(nn.Module):
         self.project = nn.Linear((kernel.size + 2 * kernel.has_vector) * in_dim, out_dim, bias=False)
 
     def forward(self, features: Tensor, influence: Influence) -> Tensor:
-        pooled = influence.weights @ gather(features, influence.rows.long())
+        rows, weights = influence.rows.long(), influence.weights
         if self.mix_vectors is None or influence.normals is None:
-            return self.project(pooled.flatten(1))
-        scalars, vectors = pooled.split([pooled.shape[1] - 3, 3], 1)
-        a, b = (side.unbind() for side in self.mix_vectors(4 * vectors.transpose(0, 1).contiguous()).chunk(2, -1))
-        across = [torch.addcmul(b[i - 2] * a[i - 1], b[i - 1], a[i - 2], value=-1) for i in range(3)]
-        return self.project(torch.cat([scalars.flatten(1), _dot(a, b), _dot(influence.normals.split(1, 1), across)], 1))
-
-
-def _dot(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
-    return (a[0] * b[0]).addcmul_(a[1], b[1]).addcmul_(a[2], b[2])
+            return self.project((weights @ gather(features, rows)).flatten(1))
+        return self.project(pool_invariants(features, rows, weights, influence.normals, self.mix_vectors))

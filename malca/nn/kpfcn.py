@@ -70,7 +70,7 @@ class KPFCN(nn.Module):
     @fork_safe
     def forward(self, pyramid: Pyramid) -> dict[int, Tensor]:
         """Maps each decoded level to its features ``(N, config.widths[level])``."""
-        features = F.leaky_relu(self.stem(self.stem_kernel.summarize(pyramid[0]), pyramid[0]), _SLOPE)
+        features = F.leaky_relu_(self.stem(self.stem_kernel.summarize(pyramid[0]), pyramid[0]), _SLOPE)
         encoded = []
         for stage in self.stages:
             features, influence = stage(features, pyramid)
@@ -123,13 +123,13 @@ class _Residual(nn.Module):
         self.shortcut = _Unary(in_dim, out_dim, config) if in_dim != out_dim else None
 
     def forward(self, features: Tensor, influence: Influence, centers: Level, supports: Level) -> Tensor:
-        update = self.conv(F.leaky_relu(self.reduce(features, supports), _SLOPE), influence)
-        update = self.expand(F.leaky_relu(self.norm(update, centers), _SLOPE), centers)
+        update = self.conv(F.leaky_relu_(self.reduce(features, supports), _SLOPE), influence)
+        update = self.expand(F.leaky_relu_(self.norm(update, centers), _SLOPE), centers)
         if centers is not supports:
             features = gather(features, influence.rows[:, : self.pool_neighbors].long()).amax(1)
         if self.shortcut is not None:
             features = self.shortcut(features, centers)
-        return F.leaky_relu(features + update, _SLOPE)
+        return F.leaky_relu_(features + update, _SLOPE)
 
 
 class _Stage(nn.Module):
@@ -169,7 +169,7 @@ class _Decoder(nn.Module):
         self.blocks = nn.ModuleList(_Residual(width, width, config) for _ in range(config.decoder_blocks))
 
     def forward(self, above: Tensor, skip: Tensor, influence: Influence, level: Level) -> Tensor:
-        features = F.leaky_relu(self.join(torch.cat([above, skip], -1), level), _SLOPE)
+        features = F.leaky_relu_(self.join(torch.cat([above, skip], -1), level), _SLOPE)
         for block in self.blocks:
             features = block(features, influence, level, level)
         return features

@@ -1,13 +1,11 @@
 """Counting the matches that could be right together."""
 
-from typing import Any
-
 import numpy as np
 import torch
-from numba.extending import intrinsic
 from torch import Tensor
 
-from malca.ops.jit import as_array, kernel, untraced
+from malca.ops.jit import as_array, kernel, subroutine, untraced
+from malca.ops.lanes import lowest, ones
 from malca.ops.threads import run_split
 
 
@@ -59,7 +57,7 @@ def second_order_counts_torch(
     return (agree[seeds] @ agree[:voters]) * agree[seeds]
 
 
-@kernel
+@subroutine
 def _describe(ends: np.ndarray, at: int, i: int, j: int) -> tuple[float, float, float, float, float]:
     dx, dy, dz = ends[at, j] - ends[at, i], ends[at + 1, j] - ends[at + 1, i], ends[at + 2, j] - ends[at + 2, i]
     nx, ny, nz = ends[at + 3, i], ends[at + 4, i], ends[at + 5, i]
@@ -92,25 +90,13 @@ def _agreement(
             bits[i, byte] = (words[byte] * np.uint64(0x0102040810204080)) >> np.uint64(56)
 
 
-def _count_ones(_context: Any, word: Any) -> Any:
-    return word(word), lambda _context, builder, _signature, args: builder.ctpop(args[0])
-
-
-_ones: Any = intrinsic(_count_ones)
-
-
-@kernel
-def _lowest(word: np.uint64) -> np.uint64:
-    return _ones((word - np.uint64(1)) & ~word)
-
-
 @kernel
 def _mirror(bits: np.ndarray, voters: int) -> None:
     for i in range(voters):
         for word in range(i // 64):
             left = bits[i, word]
             while left:
-                bits[np.uint64(64 * word) + _lowest(left), i // 64] |= np.uint64(1) << np.uint64(i % 64)
+                bits[np.uint64(64 * word) + lowest(left), i // 64] |= np.uint64(1) << np.uint64(i % 64)
                 left &= left - np.uint64(1)
 
 
@@ -122,9 +108,9 @@ def _count(start: int, stop: int, seeds: np.ndarray, bits: np.ndarray, counts: n
         for word in range(len(own)):
             left = own[word]
             while left:
-                voter = np.uint64(64 * word) + _lowest(left)
+                voter = np.uint64(64 * word) + lowest(left)
                 left &= left - one
                 shared = np.uint64(0)
                 for w in range(len(own)):
-                    shared += _ones(own[w] & bits[voter, w])
+                    shared += ones(own[w] & bits[voter, w])
                 counts[row, voter] = shared

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from malca.ops.jit import as_array, kernel, untraced
+from malca.ops.jit import as_array, kernel, subroutine, untraced
 from malca.ops.threads import run_split
 
 _TORCH_CHUNK = 2048
@@ -26,7 +26,7 @@ def symmetric_eigen_torch(matrices: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat(values), torch.cat(vectors)
 
 
-@kernel
+@subroutine
 def _rotate(pp: float, qq: float, pq: float, rp: float, rq: float, u: tuple, v: tuple) -> tuple:
     """The Jacobi rotation that clears entry (p, q), applied to the other entries and to vectors p and q."""
     half = (qq - pp) / 2
@@ -38,7 +38,7 @@ def _rotate(pp: float, qq: float, pq: float, rp: float, rq: float, u: tuple, v: 
     return pp - t * pq, qq + t * pq, 0.0, c * rp - s * rq, s * rp + c * rq, new_u, new_v
 
 
-@kernel
+@subroutine
 def jacobi_eigen(xx: float, yy: float, zz: float, xy: float, xz: float, yz: float) -> tuple[tuple, tuple]:
     """Rising eigenvalues, and their vectors."""
     u, v, w = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)

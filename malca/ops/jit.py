@@ -10,6 +10,7 @@ import numba
 import numpy as np
 import torch
 from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
 from torch import Tensor
 from typing_extensions import override
 
@@ -19,6 +20,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Everything but the promise of finite values: searches compare against infinity.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _OptionalCache(FunctionCache):
@@ -31,7 +33,7 @@ class _OptionalCache(FunctionCache):
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(**options, **_OPTIONS)(function)
     # As ``cache=True`` does. Where no folder can be written, each process compiles for itself.
     with suppress(RuntimeError):
         compiled._cache = _OptionalCache(function)
@@ -40,6 +42,8 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
 
 kernel: Callable[[Callable[..., Any]], Any] = partial(_compile, fastmath=_FAST_MATH)
 exact_kernel: Callable[[Callable[..., Any]], Any] = _compile
+# For what only kernels call. It needs no entry from Python, and so compiles sooner.
+subroutine: Callable[[Callable[..., Any]], Any] = register_jitable(fastmath=_FAST_MATH, error_model="numpy")
 
 
 def untraced(function: _Function) -> _Function:

@@ -1,6 +1,7 @@
 """Nearest neighbours in three dimensions."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,10 +11,12 @@ from torch import Tensor
 from malca.ops.accelerators import nearest_pykeops
 from malca.ops.backends import backend_for
 from malca.ops.distances import distances as all_distances
-from malca.ops.jit import as_array, kernel, untraced
+from malca.ops.jit import as_array, kernel, subroutine, untraced
+from malca.ops.lanes import LANES, flags, join, last, least, load, lowest, repeat, shift, store
 from malca.ops.threads import run_split
 
-_LEAF_SIZE = 24
+_LEAF_SIZE = 32
+_AT_ONCE = 3 * LANES
 _TORCH_BLOCK = 1 << 24
 
 
@@ -36,10 +39,23 @@ class NeighborIndex:
         if self._tree is None:
             found = nearest_by_force(self.points, queries.detach().reshape(-1, 3).float(), k, radius, self._backend)
             return found[0].view(shape), found[1].view(shape)
-        flat = as_array(queries).reshape(-1, 3)
-        distances, rows = np.empty((len(flat), k), np.float32), np.empty((len(flat), k), np.int64)
-        run_split(_search, len(flat), *self._tree, flat, np.float32(radius), distances, rows, grain=4000 // k + 1)
-        return torch.from_numpy(distances.reshape(shape)), torch.from_numpy(rows.reshape(shape))
+        distances, rows = _descend(self._tree, as_array(queries), k, radius)
+        return torch.from_numpy(distances), torch.from_numpy(rows)
+
+    def query_array(self, queries: np.ndarray, k: int = 1, radius: float = math.inf) -> tuple[np.ndarray, np.ndarray]:
+        """`query` between two kernels, where making tensors would cost as much as a small search."""
+        if self._tree is not None:
+            return _descend(self._tree, np.ascontiguousarray(queries, np.float32), k, radius)
+        distances, rows = self.query(torch.from_numpy(queries).to(self.points), k, radius)
+        return as_array(distances), as_array(rows, torch.long)
+
+
+def _descend(tree: tuple, queries: np.ndarray, k: int, radius: float) -> tuple[np.ndarray, np.ndarray]:
+    flat, shape = queries.reshape(-1, 3), (*queries.shape[:-1], k)
+    distances, rows = np.empty((len(flat), k), np.float32), np.empty((len(flat), k), np.int64)
+    for done in range(0, k, _AT_ONCE):
+        run_split(_search, len(flat), *tree, flat, np.float32(radius), distances, rows, done, grain=4000 // k + 1)
+    return distances.reshape(shape), rows.reshape(shape)
 
 
 def _nearest_torch(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -65,12 +81,12 @@ def nearest_by_force(
 def _build_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
     """Halve each node's box along its longest side. A node is (start, stop, first child or -1, depth)."""
     count = len(points)
-    columns = np.empty((3, count), np.float32)
-    rows = np.empty(count, np.int32)
-    for i in range(count):
+    columns = np.empty((3, count + LANES), np.float32)
+    rows = np.empty(count + LANES, np.int32)
+    for i in range(count + LANES):
         rows[i] = i
         for axis in range(3):
-            columns[axis, i] = points[i, axis]
+            columns[axis, i] = points[i, axis] if i < count else np.inf
     nodes = np.empty((2 * count + 1, 4), np.int32)
     boxes = np.empty((2 * count + 1, 6), np.float32)
     nodes[0, 0], nodes[0, 1], nodes[0, 3] = 0, count, 0
@@ -99,7 +115,7 @@ def _build_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     return columns, rows, nodes[:used].copy(), boxes[:used].copy(), nodes[used - 1, 3]
 
 
-@kernel
+@subroutine
 def _partition(columns: np.ndarray, rows: np.ndarray, start: int, stop: int, axis: int, split: float) -> np.int64:
     middle = np.uint64(start)
     for i in range(
@@ -113,7 +129,7 @@ def _partition(columns: np.ndarray, rows: np.ndarray, start: int, stop: int, axi
     return np.int64(middle)
 
 
-@kernel
+@subroutine
 def _box_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> np.floating:
     zero = np.float32(0)
     dx = max(max(boxes[node, 0] - x, x - boxes[node, 3]), zero)
@@ -122,15 +138,15 @@ def _box_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> np.f
     return dx * dx + dy * dy + dz * dz
 
 
-@kernel
-def _candidate(columns: np.ndarray, rows: np.ndarray, i: int, x: float, y: float, z: float) -> np.int64:
-    """The squared distance's bits above the row, so that one integer comparison orders both. NaN sorts last."""
-    dx, dy, dz = columns[0, i] - x, columns[1, i] - y, columns[2, i] - z
-    squared = np.float32(dx * dx + dy * dy + dz * dz)
-    return (np.int64(squared.view(np.int32)) & 0x7FFFFFFF) << 32 | rows[i]
+@subroutine
+def _candidates(columns: np.ndarray, rows: np.ndarray, i: int, x: float, y: float, z: float) -> Any:
+    """For eight points, the squared distance's bits above the row, so that one integer comparison orders both."""
+    stride = columns.shape[1]
+    dx, dy, dz = load(columns, i) - x, load(columns, stride + i) - y, load(columns, 2 * stride + i) - z
+    return join(dx * dx + dy * dy + dz * dz, load(rows, i))
 
 
-@kernel
+@subroutine
 def _squared_distance(candidate: np.int64) -> np.float32:
     return np.int32(candidate >> 32).view(np.float32)
 
@@ -138,23 +154,23 @@ def _squared_distance(candidate: np.int64) -> np.float32:
 @kernel
 def _search(
     start: int, stop: int, columns: np.ndarray, rows: np.ndarray, nodes: np.ndarray, boxes: np.ndarray, depth: int,
-    queries: np.ndarray, radius: float, distances: np.ndarray, found: np.ndarray,
+    queries: np.ndarray, radius: float, distances: np.ndarray, found: np.ndarray, done: int,
 ) -> None:  # fmt: skip
-    k = distances.shape[1]
+    """Finds up to `_AT_ONCE` more neighbours, after the ``done`` nearest. They stay sorted in three registers."""
+    k, single = min(distances.shape[1] - done, _AT_ONCE), distances.shape[1] == 1
     pending, gaps = np.empty(depth + 2, np.uint32), np.empty(depth + 2, np.float32)
-    # A sorted insertion is a branch-free pass of min and max.
-    best, merged = np.empty(k + 1, np.int64), np.empty(k + 1, np.int64)
-    best[0] = merged[0] = -1
+    keys, blank, unused = np.empty(_AT_ONCE, np.int64), np.empty(_AT_ONCE, np.int64), repeat(np.int64(-1))
+    empty = np.int64(np.float32(radius * radius).view(np.int32)) << 32
+    for slot in range(_AT_ONCE):
+        blank[slot] = -1 if slot < _AT_ONCE - k and not single else empty
     for query in range(start, stop):
         x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
-        limit = np.float32(radius * radius)
-        empty = np.int64(limit.view(np.int32)) << 32
-        for slot in range(k):
-            best[slot + 1] = empty
+        near, middle, far, worst = load(blank, 0), load(blank, LANES), load(blank, 2 * LANES), empty
+        floor = found[query, done] if done else -1
         pending[0], gaps[0], top = 0, _box_gap(boxes, np.uint32(0), x, y, z), 1
         while top:
             top -= 1
-            node, gap = pending[top], gaps[top]
+            node, gap, limit = pending[top], gaps[top], _squared_distance(worst)
             while gap < limit and nodes[node, 2] >= 0:
                 left = np.uint32(nodes[node, 2])
                 right = np.uint32(left + 1)
@@ -164,22 +180,31 @@ def _search(
                 top += gaps[top] < limit
             if not gap < limit:
                 continue
-            first, last = np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])
-            if k == 1:
-                nearest = best[1]
-                for i in range(first, last):
-                    nearest = min(nearest, _candidate(columns, rows, i, x, y, z))
-                best[1] = nearest
-            else:
-                for i in range(first, last):
-                    key = _candidate(columns, rows, i, x, y, z)
-                    if key < best[k]:
-                        for slot in range(k):
-                            merged[slot + 1] = min(best[slot + 1], max(best[slot], key))
-                        for slot in range(k):
-                            best[slot + 1] = merged[slot + 1]
-            limit = _squared_distance(best[k])
+            first, end = np.int64(nodes[node, 0]), np.int64(nodes[node, 1])
+            if single:  # points past the leaf's end are as good as any
+                for i in range(first, end, LANES):
+                    far = min(far, _candidates(columns, rows, i, x, y, z))
+                worst = least(far)
+                continue
+            for i in range(first, end, LANES):
+                candidates = _candidates(columns, rows, i, x, y, z)
+                store(keys, 0, candidates)
+                inside = np.uint64((1 << min(int(end - i), LANES)) - 1)
+                better = inside & flags(floor < candidates) & flags(candidates < worst)
+                while better:
+                    key = keys[lowest(better)]
+                    better &= better - np.uint64(1)
+                    far = min(far, max(shift(middle, far), key))
+                    middle = min(middle, max(shift(near, middle), key))
+                    near = min(near, max(shift(unused, near), key))
+                worst = last(far)
+        store(keys, 0, near)
+        store(keys, LANES, middle)
+        store(keys, 2 * LANES, far)
+        keys[_AT_ONCE - 1] = worst
         for slot in range(k):
-            key = best[slot + 1]
-            distances[query, slot] = np.sqrt(_squared_distance(key)) if key < empty else np.inf
-            found[query, slot] = key & 0xFFFFFFFF if key < empty else -1
+            key = keys[_AT_ONCE - k + slot]
+            distances[query, done + slot] = np.sqrt(_squared_distance(key)) if key < empty else np.inf
+            found[query, done + slot] = key & 0xFFFFFFFF if key < empty else -1
+        if done + k < distances.shape[1]:
+            found[query, done + k] = worst  # where the next round is to start

@@ -24,10 +24,15 @@ def principal_axes_torch(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, 
 
 @untraced
 def _principal_axes_numba(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    count = rows.shape[0]
-    means, variances, axes = (np.empty((count, *shape), np.float32) for shape in ((3,), (3,), (3, 3)))
-    run_split(_decompose, count, as_array(points), as_array(rows, torch.long), means, variances, axes, grain=1000)
-    return torch.from_numpy(means), torch.from_numpy(variances), torch.from_numpy(axes)
+    means, variances, axes = map(torch.from_numpy, principal_axes_array(as_array(points), as_array(rows, torch.long)))
+    return means, variances, axes
+
+
+def principal_axes_array(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`principal_axes` between two kernels, of float32 ``points`` and int64 ``rows``."""
+    means, variances, axes = (np.empty((len(rows), *shape), np.float32) for shape in ((3,), (3,), (3, 3)))
+    run_split(_decompose, len(rows), points, rows, means, variances, axes, grain=1000)
+    return means, variances, axes
 
 
 @kernel

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from malca.ops.jit import kernel
+from malca.ops.jit import kernel, subroutine
 
 BLOCK = 128
 _CHUNK = 16
 _F = np.float32
 
 
-@kernel
-def _exp(x: float) -> float:
+@subroutine
+def fast_exp(x: float) -> float:
     """exp for x <= 0 from a polynomial and the exponent's bits; a call to libm would stop vectorisation."""
     power = max(x * _F(1.4426950408889634), _F(-60))  # the floor keeps products clear of slow denormals
     whole = np.floor(power + _F(0.5))
@@ -22,7 +22,7 @@ def _exp(x: float) -> float:
     return mantissa * np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
 
 
-@kernel
+@subroutine
 def _locate(task: int, channels: int) -> tuple[int, int, int, int]:
     batch, block = divmod(task, -(-channels // BLOCK))
     return batch, block, block * BLOCK, min(channels, (block + 1) * BLOCK)
@@ -43,14 +43,14 @@ def forward(
             for n in range(states):
                 b, c = B[batch, t, n], C[batch, t, n]
                 for d in range(width):
-                    state = _exp(dt[d] * rates[n, d]) * h[n, d] + dt[d] * x[d] * b
+                    state = fast_exp(dt[d] * rates[n, d]) * h[n, d] + dt[d] * x[d] * b
                     h[n, d] = state
                     total[d] += state * c
             for d in range(width):
                 out[d] = total[d]
 
 
-@kernel
+@subroutine
 def _replay(
     u: np.ndarray, delta: np.ndarray, B: np.ndarray, rates: np.ndarray, low: int, first: int, last: int,
     h: np.ndarray, decay: np.ndarray,
@@ -62,11 +62,11 @@ def _replay(
         for n in range(states):
             b, before, after, factor = B[t, n], h[t - first, n], h[t - first + 1, n], decay[t - first, n]
             for d in range(width):
-                factor[d] = _exp(dt[d] * rates[n, d])
+                factor[d] = fast_exp(dt[d] * rates[n, d])
                 after[d] = factor[d] * before[d] + dt[d] * x[d] * b
 
 
-@kernel
+@subroutine
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for n in range(source.shape[0]):
         for d in range(source.shape[1]):

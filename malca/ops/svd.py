@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from malca.ops.eigen import jacobi_eigen
-from malca.ops.jit import as_array, kernel, untraced
+from malca.ops.jit import as_array, kernel, subroutine, untraced
 from malca.ops.threads import run_split
 
 
@@ -20,7 +20,7 @@ def proper_svd(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 @untraced
 def _proper_svd_numba(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     u, s, v = (np.empty((len(matrices), *shape)) for shape in ((3, 3), (3,), (3, 3)))
-    run_split(_decompose, len(matrices), as_array(matrices, torch.float64), u, s, v, grain=2000)
+    run_split(decompose, len(matrices), as_array(matrices, torch.float64), u, s, v, grain=2000)
     return torch.from_numpy(u).float(), torch.from_numpy(s).float(), torch.from_numpy(v).float()
 
 
@@ -30,17 +30,17 @@ def proper_svd_torch(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return u * u_signs[:, None], s * u_signs * v_signs, vh.mT * v_signs[:, None]
 
 
-@kernel
+@subroutine
 def _dot(a: tuple, b: tuple) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-@kernel
+@subroutine
 def _cross(a: tuple, b: tuple) -> tuple:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
-@kernel
+@subroutine
 def _unit(a: tuple, least: float, fallback: tuple) -> tuple:
     a = a if _dot(a, a) > least * least else fallback
     scale = 1 / np.sqrt(_dot(a, a))
@@ -48,7 +48,7 @@ def _unit(a: tuple, least: float, fallback: tuple) -> tuple:
 
 
 @kernel
-def _decompose(start: int, stop: int, matrices: np.ndarray, u: np.ndarray, s: np.ndarray, v: np.ndarray) -> None:
+def decompose(start: int, stop: int, matrices: np.ndarray, u: np.ndarray, s: np.ndarray, v: np.ndarray) -> None:
     for i in range(start, stop):
         m = matrices[i]
         x, y, z = (m[0, 0], m[1, 0], m[2, 0]), (m[0, 1], m[1, 1], m[2, 1]), (m[0, 2], m[1, 2], m[2, 2])

@@ -71,13 +71,15 @@ def run_split(function: Callable[..., None], count: int, *args: Any, grain: int 
 
     A thread gets at least ``grain`` items.
     """
-    parts = max(1, min(torch.get_num_threads(), count // grain))
+    if count < 2 * grain or (parts := min(torch.get_num_threads(), count // grain)) == 1:
+        return function(0, count, *args)
     bounds = [count * part // parts for part in range(parts + 1)]
     pool = _pool(os.getpid())
     others = [pool.submit(function, bounds[part], bounds[part + 1], *args) for part in range(1, parts)]
     function(0, bounds[1], *args)
     for other in others:
         other.result()
+    return None
 
 
 def on_one_thread(function: Callable[..., _Result], *args: Any) -> _Result:

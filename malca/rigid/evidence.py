@@ -1,20 +1,20 @@
 """What speaks for and against each candidate pose, as a few numbers free of unit and frame."""
 
 import math
-from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from malca._tensors import gather
-from malca.geometry.patches import dot, unit
-from malca.geometry.scale import spread_rows
+from malca.geometry.patches import dot
+from malca.geometry.scale import sample_rows
 from malca.geometry.surface import stiffness
-from malca.geometry.transforms import invert, rotate, to_matrix, transform
+from malca.geometry.transforms import to_matrix
+from malca.ops.jit import as_array, kernel
 from malca.ops.sums import sum_by_label
+from malca.ops.vectors import direction, inner, placed, read, rows_of, turned
 from malca.ops.voxels import voxel_pool
-from malca.scans.encoded import EncodedScan
 from malca.scans.matched import MatchedPair
 
 _ONE_WAY = (
@@ -32,16 +32,6 @@ _PROBES = 700
 _TOUCHING, _REACH, _PLACE = 1.4, 4.0, 6.0  # voxels
 
 
-class Probes(NamedTuple):
-    """One cloud of a pair, with the sample of its points that is tested against the other."""
-
-    scan: EncodedScan
-    vectors: Tensor  # (N, C), the matcher's, for the whole matching level
-    rows: Tensor  # (P,), of that level
-    overlap: Tensor  # (P,), the predicted chance that a probe has a partner
-    baseline: Tensor  # (P,), the log of a probe's mean affinity to the other cloud
-
-
 def evidence_by_scale(pair: MatchedPair, poses: Tensor) -> dict[str, Tensor]:
     """`gather_evidence` ``(S, H)`` at each of the pair's scales. Their errors differ, so their mean verdict is better
     than one on their fused features."""
@@ -54,84 +44,63 @@ def evidence_by_scale(pair: MatchedPair, poses: Tensor) -> dict[str, Tensor]:
 
 def gather_evidence(pair: MatchedPair, poses: Tensor) -> Tensor:
     """``(len(EVIDENCE), H)`` for ``poses`` ``(H, 4, 4)``; the same if source and target change places."""
-    source, target, matches = _probes(pair, 0), _probes(pair, 1), pair.match_set
-    ways = _one_way(poses, source, target), _one_way(invert(poses), target, source)
-    low, high = torch.stack([way[name] for way in ways for name in _ONE_WAY]).unflatten(0, (2, -1)).aminmax(dim=0)
+    forward = as_array(poses, torch.float64)
+    named = _one_way(pair, 0, forward), _one_way(pair, 1, np.linalg.inv(forward))
+    ways = np.empty((2, len(_ONE_WAY), len(poses)))
+    for row, name in enumerate(_ONE_WAY):
+        ways[0, row], ways[1, row] = named[0][name], named[1][name]
+    rows = ways.min(0), ways.max(0), _support(pair, poses).log1p().numpy(force=True)
+    alignment = pair.source.planes.alignment(poses, pair.target.planes)
+    return torch.cat([torch.from_numpy(np.concatenate(rows)).to(poses), alignment])
+
+
+def _support(pair: MatchedPair, poses: Tensor) -> Tensor:
+    matches = pair.match_set
     inliers = matches.inliers(poses)
     # A false pose lives on one look-alike patch; a true one has inliers in many places.
     ends, shares = matches.source[:, :3], F.normalize(inliers, p=1)
-    spread = (shares @ ends.square().sum(1) - (shares @ ends).square().sum(1)).clamp(min=0)
-    places = sum_by_label(inliers.T, _places(ends), len(ends)).clamp(max=1).sum(0)
-    support = [
+    spread = (shares @ dot(ends, ends) - (shares @ ends).square().sum(1)).clamp(min=0)
+    places = sum_by_label(inliers.T, voxel_pool(ends, _PLACE)[1], len(ends)).clamp(max=1).sum(0)
+    return torch.stack([
         inliers.sum(1), inliers @ matches.weights, matches.inliers(poses, 1.3).sum(1), spread, places,
         inliers @ pair.matches.scores[0].sqrt(),
-    ]  # fmt: skip
-    alignment = pair.source.planes.alignment(poses[:, :3, :3], pair.target.planes)
-    return torch.cat([low, high, torch.stack(support).log1p(), torch.stack(alignment)])
+    ])  # fmt: skip
 
 
-def _places(points: Tensor) -> Tensor:
-    """``(N,)``: a label for the patch that each point is in."""
-    return voxel_pool(points, _PLACE)[1].long()
-
-
-def _probes(pair: MatchedPair, side: int) -> Probes:
-    vectors, other_size = pair.vectors[side], len(pair.vectors[1 - side])
+def _one_way(pair: MatchedPair, side: int, poses: np.ndarray) -> dict[str, np.ndarray | float]:
+    """Of a sample of one cloud's matching level against the other cloud: ``(H,)``, or one number for all poses."""
+    own, other = pair.scans[side], pair.scans[1 - side]
+    level, planes, other_size = own.level, other.planes, len(other.level.points)
     # A map keeps the density of probes that a scan of its partner's size would have.
-    count = int(_PROBES * max(1, math.sqrt(len(vectors) / other_size)))
-    rows = spread_rows(len(vectors), count, vectors.device)
-    baseline = pair.log_partitions[side][rows] - math.log(other_size)
-    return Probes(pair.scans[side], vectors, rows, pair.overlap_logits[side][rows].sigmoid(), baseline)
-
-
-def _one_way(poses: Tensor, own: Probes, other: Probes) -> dict[str, Tensor]:
-    level, surface, planes = own.scan.level, other.scan.surface, other.scan.planes
-    points = gather(level.points, own.rows)
-    moved, normals = transform(poses, points), rotate(poses, gather(level.normals, own.rows))
-    distances, nearest = (each[..., 0] for each in surface.tree.query(moved, 1, _REACH))
-    partners = nearest.clamp(min=0)
-    across = gather(unit(surface.normals), partners)
-    heights, contact = dot(gather(surface.points, partners) - moved, across).abs(), distances < _TOUCHING
-    off_surface = ((heights > 1) & (heights > 0.8 * distances)).sum(1)  # over the other's surface, not past its rim
-
-    touching = contact.flatten().nonzero()[:, 0]
-    pose, probe = touching // len(own.rows), touching % len(own.rows)
-    height, partner, normal, other_normal = (
-        gather(each.flatten(0, 1), touching) for each in (heights, partners, normals, across)
+    probes = int(_PROBES * max(1, math.sqrt(len(level.points) / other_size)))
+    columns = level.points, level.normals, level.facing, pair.overlap_logits[side].sigmoid(), pair.log_partitions[side]
+    points, normals, facing, overlap, partitions, vectors = (
+        as_array(sample_rows(each, probes)) for each in (*columns, pair.vectors[side])
     )
-    rows, overlap, baseline = (gather(each, probe) for each in (own.rows, own.overlap, own.baseline))
-    cosine = dot(unit(normal), other_normal)
-    facing = cosine * gather(level.facing, rows) * gather(other.scan.encoding.pyramid[0].facing, partner)
-    features = gather(own.vectors, rows), gather(other.vectors, gather(other.scan.nearest_feature, partner))
-    likeness = features[0].mul_(features[1]).sum(-1) - baseline
-    terms = [
-        torch.ones_like(height), height, cosine.abs(), cosine.abs() < 0.7, facing < -0.3, overlap,
-        likeness.clamp(min=-6), F.softplus(likeness - 2), likeness > 3, likeness < -2, overlap * likeness.clamp(-4, 5),
-    ]  # fmt: skip
-    sums = torch.stack(terms) @ (pose[:, None] == torch.arange(len(poses), device=pose.device)).float()
-    count, _, _, crossing, opposed, expected, _, alike, distinctive, unlike, gain = sums
+    moved, patches = placed(poses, points), voxel_pool(torch.from_numpy(points), _PLACE)[1].numpy()
+    distances, nearest = (each[..., 0] for each in other.surface.tree.query_array(moved, 1, _REACH))
+    sums = _sum_over_contacts(
+        poses, moved, distances, nearest, normals, facing, overlap, partitions - math.log(other_size), vectors, patches,
+        as_array(other.encoding.pyramid[0].ends), as_array(other.nearest_feature, torch.long),
+        as_array(pair.vectors[1 - side]),
+    ).T  # fmt: skip
+    count, _, _, crossing, opposed, expected, _, alike, distinctive, unlike, gain, off_surface, places = sums
     means = sums / (count + 3)
 
-    violating = hidden = torch.zeros_like(count)
-    if other.scan.free_space is not None:
-        violating, hidden = ((each & (distances > 2)).sum(1) for each in other.scan.free_space.classify(moved))
+    violating = hidden = 0 * count
+    if other.free_space is not None:
+        classes = other.free_space.classify(torch.from_numpy(moved))
+        violating, hidden = ((each.numpy() & (distances > 2)).sum(1) for each in classes)
 
-    patch = _places(points)
-    patches = int(patch.max()) + 1
-    telling = sum_by_label((likeness > 3).float(), pose * patches + gather(patch, probe), len(poses) * patches)
+    def rate(part: np.ndarray) -> np.ndarray:
+        return np.log(part / (count + 3) + 0.01)
 
-    def constant(value: float | Tensor) -> Tensor:
-        return count.new_full(count.shape, float(value))
-
-    def rate(part: Tensor) -> Tensor:
-        return (part / (count + 3) + 0.01).log()
-
-    least, second = (stiffness(moved, normals, contact.float())[:, :2] * count[:, None]).log1p().unbind(1)
+    least, second = np.log1p(stiffness(points, normals, normals, distances < _TOUCHING).T[:2] * count)
     return {
-        "contacts": count.log1p(),
-        "alike": alike.log1p(),
-        "distinctive": distinctive.log1p(),
-        "violations": violating.float().log1p(),
+        "contacts": np.log1p(count),
+        "alike": np.log1p(alike),
+        "distinctive": np.log1p(distinctive),
+        "violations": np.log1p(violating),
         "mean_height": means[1],
         "mean_cosine": means[2],
         "mean_expected_overlap": means[5],
@@ -143,22 +112,60 @@ def _one_way(poses: Tensor, own: Probes, other: Probes) -> dict[str, Tensor]:
         "off_surface_rate": rate(off_surface),
         "violation_rate": rate(violating),
         "hidden_rate": rate(hidden),
-        "expected_overlap_covered": expected / (own.overlap.sum() + 1),
-        "overlap": count / len(own.rows),
+        "expected_overlap_covered": expected / (overlap.sum() + 1),
+        "overlap": count / len(points),
         "least_stiffness": least,
         "second_stiffness": second,
-        "has_viewpoint": constant(other.scan.viewpoint is not None),
-        "viewpoint_is_exact": constant(other.scan.viewpoint_is_exact),
-        "distinctive_places": telling.view(len(poses), patches).clamp(max=2).sum(1).log1p(),
-        "likeness_gain": (gain / 5).asinh(),
+        "has_viewpoint": other.viewpoint is not None,
+        "viewpoint_is_exact": other.viewpoint_is_exact,
+        "distinctive_places": np.log1p(places),
+        "likeness_gain": np.arcsinh(gain / 5),
         # What kind of cloud it is: foliage, or a sparse one, fits less closely when it is right.
-        "flatness": constant(level.normals.norm(dim=1).mean()),
-        "density": constant(math.log(len(own.scan.points) / len(level.points))),
-        "points": constant(math.log(len(level.points))),
-        "expected_overlap": constant(own.overlap.mean()),
-        "behind_walls": (planes.behind_walls(moved) + 0.01).log(),
+        "flatness": float(level.normals.norm(dim=1).mean()),
+        "density": math.log(len(own.points) / len(level.points)),
+        "points": math.log(len(level.points)),
+        "expected_overlap": overlap.mean(),
+        "behind_walls": np.log(planes.behind_walls(moved) + 0.01),
         # How far the scan is built of planes at all, and of square ones.
-        "walls": constant(planes.walls.sqrt().sum()),
-        "planes": constant(planes.shares.sum()),
-        "squareness": constant(planes.alignment(torch.eye(3).to(poses)[None], planes)[1]),
+        "walls": np.sqrt(planes.walls).sum(),
+        "planes": planes.shares.sum(),
+        "squareness": float(planes.alignment(torch.eye(4)[None], planes)[1]),
     }
+
+
+@kernel
+def _sum_over_contacts(
+    poses: np.ndarray, moved: np.ndarray, distances: np.ndarray, nearest: np.ndarray, normals: np.ndarray,
+    facing: np.ndarray, overlap: np.ndarray, baseline: np.ndarray, vectors: np.ndarray, patches: np.ndarray,
+    surface: np.ndarray, nearest_feature: np.ndarray, other_vectors: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """``surface`` is the other cloud's `Level.ends`, and ``baseline`` the log of a probe's mean affinity to it."""
+    sums, telling = np.zeros((len(poses), 13)), np.zeros((len(poses), len(patches)))
+    for h in range(len(poses)):
+        pose, places = rows_of(poses[h]), moved[h]
+        for i in range(len(places)):
+            partner = nearest[h, i]
+            if partner < 0:
+                continue
+            across = direction(read(surface, partner, 3))
+            height = abs(inner(read(surface, partner, 0) - read(places, i, 0), across))
+            sums[h, 11] += height > max(1.0, 0.8 * distances[h, i])  # over the other's surface, not past its rim
+            if distances[h, i] >= _TOUCHING:
+                continue
+            cosine, feature = inner(direction(turned(pose, read(normals, i, 0))), across), nearest_feature[partner]
+            score = np.float32(0)
+            for channel in range(vectors.shape[1]):
+                score += vectors[i, channel] * other_vectors[feature, channel]
+            likeness, expected = np.float64(score - baseline[i]), np.float64(overlap[i])
+            terms = (
+                1.0, height, abs(cosine), 1.0 * (abs(cosine) < 0.7),
+                1.0 * (cosine * facing[i] * surface[partner, 6] < -0.3), expected, max(likeness, -6.0),
+                math.log1p(math.exp(likeness - 2)), 1.0 * (likeness > 3), 1.0 * (likeness < -2),
+                expected * min(max(likeness, -4.0), 5.0),
+            )  # fmt: skip
+            for term in range(len(terms)):
+                sums[h, term] += terms[term]
+            if likeness > 3:  # a patch counts twice at most
+                telling[h, patches[i]] += 1
+                sums[h, 12] += telling[h, patches[i]] <= 2
+    return sums

@@ -24,7 +24,7 @@ def propose_finalists(
     """Distinct, polished poses ``(H, 4, 4)``, from the matches and from the ``given`` ones ``(G, 4, 4)``."""
     matches = pair.best_matches(attempt.matches)
     poses, support = propose_poses(matches.upright(up) if up else matches, attempt.hypotheses)
-    parallel, square = pair.source.planes.alignment(poses[:, :3, :3], pair.target.planes)
+    parallel, square = pair.source.planes.alignment(poses, pair.target.planes)
     support = support * (_ALIGNMENT * (parallel + square)).exp()
     best = distinct_poses(poses, support, pair.source.level.points, attempt.finalists, 1.5 * config.same_pose)
     best = best[: max(_ALWAYS_TRIED, int((support[best] >= attempt.least_support * support[best[0]]).sum()))]
@@ -44,7 +44,7 @@ def polish(pair: MatchedPair, poses: Tensor, config: SearchConfig) -> Tensor:
     level, inliers = pair.source.level, _closest_matches(pair.match_set, poses)
     points, normals = sample_rows(torch.cat([level.points, level.normals], 1), _POINTS).split(3, 1)
     surface, radii = pair.target.surface, config.polish_radii
-    return refine_poses(poses, points, normals, surface, inliers, _INLIER_SHARE, radii, pair.planes)[0]
+    return refine_poses(poses, points, normals, surface, inliers, _INLIER_SHARE, radii, pair.planes)
 
 
 def _closest_matches(matches: MatchSet, poses: Tensor) -> Correspondences:

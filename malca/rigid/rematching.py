@@ -41,7 +41,7 @@ def pull_in(pair: MatchedPair, pose: Tensor) -> Tensor:
     for _ in range(_PULLS):
         source, target, confidence = match_nearby(pair, pose)
         matches = Correspondences(source[None], target[None], confidence[None].square())
-        pose = refine_poses(pose[None], level.points, level.normals, surface, matches, _PULL, (2, 2), pair.planes)[0][0]
+        pose = refine_poses(pose[None], level.points, level.normals, surface, matches, _PULL, (2, 2), pair.planes)[0]
     return pose
 
 
@@ -54,7 +54,7 @@ def match_nearby(pair: MatchedPair, pose: Tensor) -> Correspondences:
     distances, near = pair.target.level_index.query(transform(pose, source), _CANDIDATES, _WINDOW * pair.cell)
     rows = (distances[:, 0] < pair.cell).nonzero()[:, 0]
     near, missing = near[rows].clamp(min=0), near[rows] < 0
-    likeness = pair.likeness(0, rows[:, None], near).masked_fill(missing, -math.inf)
+    likeness = pair.likeness(rows, near).masked_fill(missing, -math.inf)
     places = (likeness.softmax(1)[:, None] @ gather(target, near))[:, 0]
     return Correspondences(source[rows], places, (likeness.amax(1) - _ALIKE).sigmoid())
 

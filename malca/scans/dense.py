@@ -10,10 +10,11 @@ from typing_extensions import override
 
 from malca._tensors import gather
 from malca.geometry.mesh import Mesh
-from malca.geometry.patches import Patches, dot, fit_patches
+from malca.geometry.patches import COLUMNS, Patches, dot, fit_patches
 from malca.geometry.scale import sample_rows, spread_rows
 from malca.geometry.surface import Surface
 from malca.geometry.triangles import nearest_on_triangles
+from malca.ops.jit import as_array
 from malca.ops.neighbors import NeighborIndex
 from malca.ops.voxels import voxel_pool
 from malca.scans.frame import Frame
@@ -36,7 +37,7 @@ class DenseCloud:
     ) -> None:
         self.frame, self.coarse, self.viewpoint, self.viewpoint_is_exact = frame, coarse, viewpoint, is_exact
         self.points, self.rows = _bounded(points, frame)  # (N, 3), and for each (N,) a row of the given ones
-        self._table, self._fitted = np.empty((len(self.points), 18), np.float32), np.zeros(len(self.points), bool)
+        self._table, self._fitted = np.empty((len(self.points), COLUMNS), np.float32), np.zeros(len(self.points), bool)
 
     @cached_property
     def tree(self) -> NeighborIndex:
@@ -76,27 +77,30 @@ class DenseCloud:
         return float(self._typical.extents.median().sqrt()) + 1e-9
 
     def patches(self, rows: Tensor) -> Patches:
-        wanted = rows.numpy()
-        if len(new := np.sort(wanted[~self._fitted[wanted]])):
+        return Patches(torch.from_numpy(self.table(rows.numpy())))
+
+    def table(self, rows: np.ndarray) -> np.ndarray:
+        """That of the `patches`, for kernels."""
+        if len(new := np.sort(rows[~self._fitted[rows]])):
             new = new[np.searchsorted(new, new) == np.arange(len(new))]  # several times faster than np.unique
             # Threads may fit a patch twice, but never read half of one.
-            self._table[new] = self._fit(torch.from_numpy(new)).table.numpy()
+            self._table[new] = self._fit(new)
             self._fitted[new] = True
-        return Patches(torch.from_numpy(self._table.take(wanted, 0)))
+        return self._table.take(rows, 0)
 
-    def nearest(self, places: Tensor, radius: float) -> tuple[Tensor, Patches]:
-        """Which ``(K,)`` of the ``places`` ``(N, 3)`` are within ``radius`` of the scan, and the patches there."""
-        rows = self.tree.query(places, 1, radius)[1][:, 0]
-        found = (rows >= 0).nonzero()[:, 0]
-        return found, self.patches(gather(rows, found))
+    def nearest(self, places: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
+        """Which ``(K,)`` of the ``places`` ``(N, 3)`` are within ``radius`` of the scan, and the `table` there."""
+        rows = self.tree.query_array(places, 1, radius)[1][:, 0]
+        found = np.flatnonzero(rows >= 0)
+        return found, self.table(rows[found])
 
-    def _fit(self, rows: Tensor) -> Patches:
-        points = gather(self.points, rows)
+    def _fit(self, rows: np.ndarray) -> np.ndarray:
+        cloud, normals = as_array(self.points), as_array(self.coarse.normals)
         # A 2D scanner's beams may lie closer than its noise.
-        count = _NEIGHBORS * (min(4, round(len(self.points) / len(self.coarse.normals) / 1.5) or 1) if self.flat else 1)
-        neighbors = self.tree.query(points, min(count, len(self.points)))[1]
-        coarse = gather(self.coarse.normals, self.coarse.tree.query(points)[1][:, 0])
-        return fit_patches(points, self.points, neighbors, coarse, self.flat)
+        count = _NEIGHBORS * (min(4, round(len(cloud) / len(normals) / 1.5) or 1) if self.flat else 1)
+        neighbors = self.tree.query_array(points := cloud.take(rows, 0), min(count, len(cloud)))[1]
+        voxels = self.coarse.tree.query_array(points)[1][:, 0]
+        return fit_patches(points, cloud, neighbors, normals.take(voxels, 0), self.flat)
 
 
 class DenseMesh(DenseCloud):
@@ -119,25 +123,25 @@ class DenseMesh(DenseCloud):
         return NeighborIndex(torch.cat([self.points, centers])), torch.cat([self._faces, small])
 
     @override
-    def patches(self, rows: Tensor) -> Patches:
-        return self._flat(gather(self.points, rows), gather(self._faces, rows))
+    def table(self, rows: np.ndarray) -> np.ndarray:
+        return self._flat(self.points[rows], self._faces[rows])
 
     @override
-    def nearest(self, places: Tensor, radius: float) -> tuple[Tensor, Patches]:
+    def nearest(self, places: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
         tree, faces = self._locator
-        rows = tree.query(places, _TRIANGLES_TRIED, radius)[1]
-        found = (rows[:, 0] >= 0).nonzero()[:, 0]
-        places, rows = gather(places, found)[:, None], gather(rows, found)
+        near = tree.query_array(places, _TRIANGLES_TRIED, radius)[1]
+        found = np.flatnonzero(near[:, 0] >= 0)
+        points, rows = torch.from_numpy(places[found, None]), torch.from_numpy(near[found])
         faces = gather(faces, torch.where(rows < 0, rows[:, :1], rows))  # (K, tried)
         corners = gather(self._mesh.vertices, gather(self._mesh.faces, faces))
-        nearest = nearest_on_triangles(places, corners, gather(self._normals, faces))
-        best = dot(nearest - places, nearest - places).argmin(1, keepdim=True)
+        nearest = nearest_on_triangles(points, corners, gather(self._normals, faces))
+        best = dot(nearest - points, nearest - points).argmin(1, keepdim=True)
         return found, self._flat(nearest.take_along_dim(best[..., None], 1)[:, 0], faces.gather(1, best)[:, 0])
 
-    def _flat(self, points: Tensor, faces: Tensor) -> Patches:
+    def _flat(self, points: Tensor, faces: Tensor) -> np.ndarray:
         axes = F.pad(gather(self._normals, faces)[:, None], (0, 0, 0, 2))
         variances, never = points.new_tensor([0, self._extent, self._extent]), points.new_zeros(len(points))
-        return Patches.of(points, axes, variances.expand(len(points), 3), never, never, never)
+        return Patches.of(points, axes, variances.expand(len(points), 3), never, never, never).table.numpy()
 
 
 def _bounded(points: Tensor, frame: Frame) -> tuple[Tensor, np.ndarray]:

@@ -36,7 +36,8 @@ def distances_to(scan: DenseCloud, points: np.ndarray) -> np.ndarray:
 
 def signed_distances(scan: DenseCloud, places: Tensor, reach: float = _REACH) -> Tensor:
     """``(N,)``, positive in front of the surface; NaN past its rim or beyond ``reach``."""
-    rows, there = scan.nearest(places.nan_to_num(1e9).clamp(-1e9, 1e9), reach)
+    rows, table = map(torch.from_numpy, scan.nearest(places.nan_to_num(1e9).clamp(-1e9, 1e9).numpy(), reach))
+    there = Patches(table)
     offsets = gather(places, rows) - there.points
     heights, squares = dot(offsets, there.normals), dot(offsets, offsets)
     # A line's or a volume's normal means nothing, and a mesh's nearest point may be on an edge.

@@ -14,6 +14,7 @@ from malca.ops.neighbors import NeighborIndex
 from malca.scans.frame import Frame
 from malca.scans.free_space import FreeSpace
 from malca.scans.viewpoint import ViewpointFinder
+from malca.scans.visibility import Visibility
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class EncodedScan:
         """The viewpoint or, if the scan was encoded without one, the best that a search finds."""
         if self.viewpoint is not None or self.finder is None:
             return self.viewpoint
-        return self.finder.infer(self.encoding.pyramid)[0]
+        return self.finder.infer(Visibility(self.encoding.pyramid))[0]
 
     @cached_property
     def surface(self) -> Surface:

@@ -72,11 +72,10 @@ class MatchedPair:
     def match_set(self) -> MatchSet:
         return self.best_matches(len(self.matches.scores[0]))
 
-    def likeness(self, side: int, rows: Tensor, partners: Tensor) -> Tensor:
-        """``(...)``: the log of the affinity of one side's ``rows`` to their ``partners``, over their mean affinity."""
-        own, other = gather(self.vectors[side], rows), gather(self.vectors[1 - side], partners)
-        baseline = self.log_partitions[side] - math.log(len(self.vectors[1 - side]))
-        return torch.linalg.vecdot(own, other) - baseline[rows]
+    def likeness(self, rows: Tensor, partners: Tensor) -> Tensor:
+        """The log affinity of the source's ``rows`` ``(N,)`` to their ``partners`` ``(N, K)``, over their mean."""
+        scores = gather(self.vectors[0], rows)[:, None] @ gather(self.vectors[1], partners).mT
+        return scores[:, 0] - self.log_partitions[0][rows, None] + math.log(len(self.vectors[1]))
 
     def best_matches(self, count: int) -> MatchSet:
         signed = self.trusts_viewpoints and all(bool(scan.level.facing.any()) for scan in self.scans)

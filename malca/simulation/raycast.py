@@ -5,7 +5,7 @@ The rays are sorted onto the faces of a cube, and into cells on each face, so a 
 
 import numpy as np
 
-from malca.ops.jit import kernel
+from malca.ops.jit import kernel, subroutine
 
 _NEAR = 1e-4
 
@@ -69,7 +69,7 @@ def _cast_face(
     return nearness, hits
 
 
-@kernel
+@subroutine
 def _cross(p: np.ndarray, i: int, j: int) -> tuple[float, float, float]:
     return (
         p[i, 1] * p[j, 2] - p[i, 2] * p[j, 1],
@@ -78,7 +78,7 @@ def _cross(p: np.ndarray, i: int, j: int) -> tuple[float, float, float]:
     )
 
 
-@kernel
+@subroutine
 def _bounds(p: np.ndarray) -> tuple[float, float, float, float]:
     """The box around the image of the part of a triangle that lies ahead."""
     left, right, bottom, top = np.inf, -np.inf, np.inf, -np.inf

@@ -11,7 +11,8 @@ from malca.geometry.scale import voxel_size_for
 from malca.geometry.strays import without_strays
 from malca.nn.kpfcn import KPFCN
 from malca.scans.frame import normalize
-from malca.scans.viewpoint import ViewpointFinder, view_statistics
+from malca.scans.viewpoint import ViewpointFinder
+from malca.scans.visibility import Visibility
 from malca.simulation.posed import Mixture
 from malca.training.scenes import draw_scene
 from malca.training.scorers import fit_scorer
@@ -48,11 +49,12 @@ def fit_viewpoint_finder(
 def _example(
     finder: ViewpointFinder, pyramid: Pyramid, viewpoint: Tensor | None, rng: np.random.Generator
 ) -> tuple[dict[str, Tensor], Tensor]:
-    tried, chances = finder.search(pyramid)
+    cloud = Visibility(pyramid)
+    tried, chances = finder.search(cloud)
     candidates = tried[torch.cat([chances.topk(10).indices, torch.from_numpy(rng.choice(len(tried), 30))])]
     if viewpoint is None:
-        return view_statistics(pyramid, candidates), torch.zeros(len(candidates))
+        return cloud.statistics(candidates), torch.zeros(len(candidates))
     reach = _NEAR * (pyramid[1].points - viewpoint).norm(dim=-1).median()
     jitter = torch.from_numpy(rng.normal(size=(5, 3))).float() * torch.tensor([0, 0.1, 0.3, 0.6, 1])[:, None]
     candidates = torch.cat([candidates, viewpoint + reach * jitter])
-    return view_statistics(pyramid, candidates), (-((candidates - viewpoint) / reach).square().sum(-1)).exp()
+    return cloud.statistics(candidates), (-((candidates - viewpoint) / reach).square().sum(-1)).exp()

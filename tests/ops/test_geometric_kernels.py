@@ -15,7 +15,7 @@ from malca.ops.svd import proper_svd, proper_svd_torch
 from malca.ops.voxels import voxel_pool, voxel_pool_torch
 
 
-@given(st.integers(1, 600), st.integers(1, 40), st.sampled_from([0.2, 1.0, math.inf]), st.booleans())
+@given(st.integers(1, 600), st.integers(1, 60), st.sampled_from([0.2, 1.0, math.inf]), st.booleans())
 def test_neighbors_equal_scipy_and_torch(count, k, radius, on_a_lattice):
     points, queries = torch.randn(count, 3), torch.randn(300, 3)
     points = points.round() if on_a_lattice else points
@@ -26,6 +26,7 @@ def test_neighbors_equal_scipy_and_torch(count, k, radius, on_a_lattice):
     ):
         np.testing.assert_allclose(distances, expected, atol=1e-5)
         assert torch.equal(rows < 0, distances.isinf())
+        assert ((ordered := rows.sort().values).diff() > 0)[ordered[:, 1:] >= 0].all()
         torch.testing.assert_close((points[rows] - queries[:, None]).norm(dim=-1)[rows >= 0], distances[rows >= 0])
 
 

@@ -34,6 +34,14 @@ def test_the_number_of_hypotheses_is_fixed_whatever_the_inlier_ratio(share):
     assert (misplacement(poses[support.argmax()], TRUTH, matches.source[:, :3]) < 0.3) == (share > 0)
 
 
+def test_the_support_of_a_proposed_pose_is_the_weight_of_its_inliers():
+    plain = match_set(500, 0.2)
+    matches = MatchSet(plain.source, plain.target, torch.rand(500) + 0.5, False)
+    poses, support = propose_poses(matches, 100)
+    torch.testing.assert_close(support, matches.inliers(poses) @ matches.weights, atol=0.02, rtol=1e-3)
+    torch.testing.assert_close(torch.linalg.det(poses), torch.ones(100))
+
+
 def test_the_true_stretch_has_the_most_support_and_its_pose_includes_it():
     plain, stretches = match_set(600, 0.3), [(1, 1, 1), (0.8, 0.8, 0.8), (-1, 1, 1)]
     for row, stretch in enumerate(stretches):
@@ -86,7 +94,7 @@ def test_on_a_plane_the_surface_fixes_the_height_and_the_matches_the_rest():
         points[None, :50], points[None, :50] + torch.tensor([0, 0, 0.5]), torch.ones(1, 50)
     )
     start = torch.tensor(pose((0.01, 0, 0.02), (0.8, -0.5, 0.4)), dtype=torch.float32)[None]
-    refined, _ = refine_poses(
+    refined = refine_poses(
         start, points, normals, Surface(NeighborIndex(points), normals), correspondences, 0.01, [2.0] * 8
     )
     assert misplacement(refined[0], torch.eye(4), points) < 0.01

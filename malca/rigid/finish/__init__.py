@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from malca.config import FinishConfig
 from malca.geometry.planes import MainPlanes
 from malca.matching.correspondences import Correspondences
+from malca.ops.jit import as_array
 from malca.rigid.finish.adjustment import Adjustment
 from malca.rigid.finish.change import pose_on_stable_part
 from malca.rigid.finish.contacts import Contacts, Samples, Scans
@@ -56,7 +57,7 @@ class Finish:
         if (start := pose_on_stable_part(fit.adjustment)) is not None:
             stable = self.converge(samples, start, self.config.steps)
             if stable.adjustment:
-                gain = float(fit.adjustment.noise.median() / stable.adjustment.noise.median())
+                gain = np.median(fit.adjustment.noise) / np.median(stable.adjustment.noise)
                 if gain > _CLEAR_GAIN or (gain > _SOME_GAIN and stable.adjustment.design_effect < _SUSPECT_CHANGE):
                     return stable._replace(changed=True)
         return fit
@@ -92,15 +93,11 @@ class Finish:
                 break
         return fit
 
-    def _beliefs(self, pose: Tensor) -> tuple[Tensor, Tensor]:
+    def _beliefs(self, pose: Tensor) -> np.ndarray:
         """They are so weak that they hold only what the surfaces leave free."""
-        prior, pull = 1e-6 * torch.eye(6 + self.scaled, dtype=pose.dtype), pose.new_zeros(6 + self.scaled)
+        system, poses = 1e-6 * np.eye(8), as_array(pose, torch.float64)[None]
         if self.matches is not None:
-            stiffness, force = self.matches.normal_equations(pose, self.scaled)
-            prior, pull = prior + self.config.match_weight * stiffness, self.config.match_weight * force
+            system += self.config.match_weight * self.matches.systems(poses)[0]
         if self.planes and self.plane_weight:
-            rotation = F.normalize(pose[None, :3, :3].to(self.planes[0].directions), dim=2)
-            stiffness, torque = self.planes[0].squaring(rotation, self.planes[1])
-            prior[:3, :3] += self.plane_weight * stiffness[0].to(pose)
-            pull[:3] += self.plane_weight * torque[0].to(pose)
-        return prior, pull
+            system += self.plane_weight * self.planes[0].squaring(poses, self.planes[1])[0]
+        return system

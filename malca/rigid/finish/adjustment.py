@@ -2,14 +2,22 @@
 
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from malca._tensors import gather
 from malca.config import FinishConfig
-from malca.geometry.motions import leverages, plane_jacobian, principal_motions, speeds, step_pose
-from malca.geometry.patches import dot
-from malca.ops.sums import sum_by_label
+from malca.geometry.motions import (
+    damped,
+    leverages,
+    moments,
+    plane_jacobian,
+    principal_motions,
+    solve_steps,
+    speeds,
+    step_poses,
+)
+from malca.ops.jit import as_array, kernel
 from malca.ops.voxels import voxel_pool
 from malca.rigid.finish.contacts import Equations
 
@@ -24,106 +32,110 @@ _REAL_SLOPE = 4.0  # times the normals' usual disagreement
 class Adjustment:
     """The noise is estimated from the residuals. A step is a rotation vector, a shift and any log scale, in float64.
 
-    ``beliefs`` are the normal equations ``(P, P)`` and ``(P,)`` of what is known besides the surfaces.
+    ``beliefs`` is the system ``(8, 8)`` of what is known besides the surfaces.
 
     Attributes:
         pose: ``(4, 4)``, after the step.
-        residuals, noise, weights: ``(E,)``, after the step.
-        hessian: ``(P, P)``, of the surfaces alone.
+        jacobian: an array ``(E, P)``.
+        residuals, noise, weights: arrays ``(E,)``, after the step.
     """
 
     def __init__(
-        self, equations: Equations, pose: Tensor, beliefs: tuple[Tensor, Tensor], config: FinishConfig, scaled: bool
+        self, equations: Equations, pose: Tensor, beliefs: np.ndarray, config: FinishConfig, scaled: bool
     ) -> None:
-        self.equations, self.config = equations, config
-        self.jacobian, self._weak_slopes = _without_false_slopes(equations, scaled, config)
-        self.blocks = voxel_pool(equations.places, config.block_size)[1].long()
-        self._leverages, self._spreads = leverages(self.jacobian), equations.spreads.double()
-        self.residuals = before = equations.residuals.double()
-        prior, pull = beliefs
+        self.equations, self.config, size = equations, config, 6 + scaled
+        jacobian, self._weak_slopes = _without_false_slopes(equations, scaled, config)
+        self.jacobian, self._leverages = jacobian.numpy(), leverages(jacobian).numpy()
+        self._blocks = voxel_pool(equations.places, config.block_size)[1].numpy()
+        self._spreads, self.residuals = (
+            each.numpy().astype(float) for each in (equations.spreads, equations.residuals)
+        )
+        rows = np.column_stack([self.jacobian, self.residuals])
         for _ in range(_REWEIGHTINGS):
             self.noise = self._estimate_noise()
-            self.weights = (1 - (self.residuals / (config.tukey * self.noise)).square()).clamp(min=0).square()
-            self.weights *= self._stability() / self.noise.square()
-            weighted = self.jacobian.T * self.weights
-            self.hessian = weighted @ self.jacobian
-            step = torch.linalg.solve_ex(self.hessian + prior, weighted @ before + pull).result.nan_to_num(0, 0, 0)
-            self.residuals = before - self.jacobian @ step
-        self.progress = float(step @ self.hessian @ step)  # in the pose's own variances
-        self.pose = step_pose(step, pose)
+            scores = (self.residuals / self.noise).clip(-config.tukey, config.tukey)
+            self.weights = np.square((1 - np.square(scores / config.tukey)) / self.noise) * self._stability(scores)
+            system = moments(rows, self.weights)
+            self._hessian = system[:size, :size]
+            step = solve_steps(self._hessian + beliefs[:size, :size], system[:size, size] + beliefs[:size, 7])
+            self.residuals = rows[:, size] - np.einsum("ep,p", self.jacobian, step)
+        self.progress = float(step @ self._hessian @ step)  # in the pose's own variances
+        self.pose = torch.from_numpy(step_poses(step[None], pose.numpy()[None])[0])
 
     @cached_property
     def design_effect(self) -> float:
         """The pose's variance over what independent residuals would give. Errors that neighbours share raise it."""
-        scores = self.jacobian * (self.weights * self.residuals)[:, None]
-        sums, independent = self._by_block(scores), scores.T @ scores
-        independent += (1e-9 * independent.diagonal() + 1e-12).diag()
-        return max(1.0, float(torch.linalg.solve(independent, sums.T @ sums).trace()) / len(independent))
+        sums = _by_block(self.jacobian, self.weights * self.residuals, self._blocks)
+        shared = np.linalg.solve(damped(self._scatter, 1e-9, 1e-12), moments(sums, np.ones(len(sums))))
+        return max(1.0, float(shared.trace()) / len(shared))
 
     @property
     def information(self) -> Tensor:
         """``(6, 6)``: the inverse covariance of a step, by the scatter of the residuals themselves."""
-        scores = self.jacobian * (self.weights * self.residuals)[:, None]
-        hessian = self.hessian + (1e-9 * self.hessian.diagonal() + 1e-9).diag()
-        scatter = max(float(torch.linalg.solve(hessian, scores.T @ scores).trace()) / len(hessian), 1e-3)
-        return self.hessian[:6, :6] * _ROBUST_SLOPE**2 / (scatter * self.design_effect)
+        scatter = max(np.linalg.solve(damped(self._hessian, 1e-9), self._scatter).trace() / len(self._hessian), 1e-3)
+        return torch.from_numpy(self._hessian[:6, :6] * _ROBUST_SLOPE**2 / (scatter * self.design_effect))
 
-    def _by_block(self, values: Tensor) -> Tensor:
-        return sum_by_label(values, self.blocks, int(self.blocks.max()) + 1)
+    @property
+    def _scatter(self) -> np.ndarray:
+        return moments(self.jacobian, np.square(self.weights * self.residuals))
 
-    def _estimate_noise(self) -> Tensor:
+    def _estimate_noise(self) -> np.ndarray:
         """By a median in which each motion has the same say, so that a plane does not outvote what stands on it."""
-        ratios, kinds = (self.residuals / self._spreads).abs(), self.equations.kinds
+        ratios, kinds = abs(self.residuals / self._spreads), self.equations.kinds.numpy()
         if not kinds[-1]:
-            factors = weighted_median(ratios, self._leverages)
+            factors = np.array(weighted_median(ratios, self._leverages))
         else:
             medians = [weighted_median(ratios[kinds == kind], self._leverages[kinds == kind]) for kind in range(4)]
-            factors = gather(torch.stack(medians), kinds)
-        noise = self._spreads * (_MEDIAN_TO_SIGMA * factors).clamp(min=_LEAST_FACTOR)
+            factors = np.take(medians, kinds)
+        noise = self._spreads * np.maximum(_MEDIAN_TO_SIGMA * factors, _LEAST_FACTOR)
         for slopes in self._weak_slopes.T:  # the few rows that hold a weak motion are no outliers while most are off
-            rows = slopes.nonzero()[:, 0]
-            misfit = weighted_median((self.residuals[rows] / slopes[rows]).abs(), slopes[rows].square())
-            noise = torch.maximum(noise, misfit * slopes.abs())
+            rows = slopes.nonzero()[0]
+            misfit = weighted_median(abs(self.residuals[rows] / slopes[rows]), np.square(slopes[rows]))
+            noise = np.maximum(noise, misfit * abs(slopes))
         return noise
 
-    def _stability(self) -> Tensor:
+    def _stability(self, scores: np.ndarray) -> np.ndarray:
         """``(E,)``: low in blocks that have moved as a whole, even by less than the noise of one point."""
-        scores = (self.residuals / self.noise).clamp(-self.config.tukey, self.config.tukey)
-        columns = (
-            self.equations.directions * scores[:, None],
-            torch.ones_like(scores)[:, None],
-            self._leverages[:, None],
-        )
-        sums = self._by_block(torch.cat(columns, 1))
-        offsets = dot(sums[:, :3], sums[:, :3]) / sums[:, 3]
-        usual = weighted_median(offsets, sums[:, 4]).clamp(min=0.3)
-        return gather(1 / (1 + (offsets / (self.config.moved_block**2 * usual)).square()), self.blocks)
+        sums = _by_block(as_array(self.equations.directions, torch.float64), scores, self._blocks)
+        offsets = np.square(sums).sum(1) / np.bincount(self._blocks)
+        usual = max(weighted_median(offsets, np.bincount(self._blocks, self._leverages)), 0.3)
+        return (1 / (1 + np.square(offsets / (self.config.moved_block**2 * usual)))).take(self._blocks)
 
 
-def _without_false_slopes(equations: Equations, scaled: bool, config: FinishConfig) -> tuple[Tensor, Tensor]:
+@kernel
+def _by_block(rows: np.ndarray, factors: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    sums = np.zeros((blocks.max() + 1, rows.shape[1]))
+    for i in range(len(rows)):
+        for column in range(rows.shape[1]):
+            sums[blocks[i], column] += factors[i] * rows[i, column]
+    return sums
+
+
+def _without_false_slopes(equations: Equations, scaled: bool, config: FinishConfig) -> tuple[Tensor, np.ndarray]:
     """The Jacobian ``(E, P)`` in which noisy normals do not resist the weak motions, and its slopes ``(E, W)``.
 
     Otherwise a large plane would pass for stiff, and a small object on it would crawl to its place. A sample that
     favours the holding points makes a motion look stiffer, so one also counts as weak if those would be outliers.
     """
-    jacobian = plane_jacobian(equations.places, equations.directions, scaled).double()
-    stiffness, motions, forces = principal_motions(equations.places, jacobian)
-    slopes, ratios = jacobian[:, :6] @ motions, (equations.residuals / equations.spreads).abs()
-    outliers = ratios > config.tukey * (_MEDIAN_TO_SIGMA * ratios.median()).clamp(min=_LEAST_FACTOR)
-    lost = outliers.double() @ slopes.square() > _LOST * stiffness * len(slopes)
+    jacobian = plane_jacobian(equations.places, equations.directions, scaled)
+    stiffness, motions, forces = (each.numpy() for each in principal_motions(equations.places, jacobian))
+    rows, ratios = jacobian.numpy(), abs(equations.residuals.numpy() / equations.spreads.numpy())
+    outliers = ratios > config.tukey * max(_MEDIAN_TO_SIGMA * float(torch.from_numpy(ratios).median()), _LEAST_FACTOR)
+    lost = (motions.T @ moments(rows, 1.0 * outliers)[:6, :6] @ motions).diagonal() > _LOST * stiffness * len(rows)
     if not (weak := (stiffness < config.weak_slope**2) | (lost & (stiffness < config.loose_slope**2))).any():
-        return jacobian, jacobian[:, :0]
-    motions, slopes, speed = motions[:, weak], slopes[:, weak], speeds(equations.places, motions[:, weak]) + 1e-12
-    doubts = (plane_jacobian(equations.places, equations.disagreements).double() @ motions).abs()
+        return jacobian, rows[:, :0]
+    loose = torch.from_numpy(motions[:, weak])
+    slopes, speed = jacobian[:, :6] @ loose, speeds(equations.places, loose) + 1e-12
+    doubts = (plane_jacobian(equations.places, equations.disagreements) @ loose).abs()
     real = slopes.abs() > _REAL_SLOPE * speed * (doubts / speed).quantile(0.75, 0) + 2 * doubts
-    jacobian[:, :6] -= (slopes * ~real) @ forces[:, weak].T
-    return jacobian, slopes * real
+    jacobian[:, :6] -= (slopes * ~real) @ torch.from_numpy(forces[:, weak].T)
+    return jacobian, (slopes * real).numpy()
 
 
-def weighted_median(values: Tensor, weights: Tensor) -> Tensor:
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
     if not len(values):
-        return values.new_ones(())
+        return 1.0
     stride = len(values) // _MEDIAN_OF + 1
-    order = values.numpy()[::stride].argsort()
-    totals = weights.numpy()[::stride][order].cumsum()
-    return values[stride * int(order[min(totals.searchsorted(totals[-1] / 2), len(order) - 1)])]
+    order = values[::stride].argsort()
+    totals = weights[::stride][order].cumsum()
+    return float(values[stride * order[min(totals.searchsorted(totals[-1] / 2), len(order) - 1)]])

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from malca.geometry.motions import step_pose
+from malca.geometry.motions import step_poses
 from malca.geometry.transforms import sphere_points
 from malca.rigid.finish.adjustment import Adjustment
 
@@ -18,7 +18,8 @@ def pose_on_stable_part(adjustment: Adjustment) -> Tensor | None:
     the scene is left out in turn.
     """
     spreads = adjustment.equations.spreads.double()
-    jacobian, residuals = adjustment.jacobian / spreads[:, None], adjustment.residuals / spreads
+    jacobian = torch.from_numpy(adjustment.jacobian) / spreads[:, None]
+    residuals = torch.from_numpy(adjustment.residuals) / spreads
     depths = sphere_points(_SIDES).float() @ adjustment.equations.places.T  # (sides, E)
     weights = (depths <= depths[:, ::5].quantile(_KEPT, 1, keepdim=True)).double()
     damping = (1e-6 * jacobian.square().sum(0) + 1e-9).diag()
@@ -30,4 +31,4 @@ def pose_on_stable_part(adjustment: Adjustment) -> Tensor | None:
         weights = (1 - (errors / (3.5 * medians)).square()).clamp(min=0).square()
     if medians.min() >= _CLEARLY_BETTER * residuals[::3].abs().median():
         return None
-    return step_pose(steps[medians.argmin()], adjustment.pose)
+    return torch.from_numpy(step_poses(steps[medians.argmin(0)].numpy(), adjustment.pose.numpy()[None])[0])

@@ -1,14 +1,16 @@
 """Where two scans touch under a pose: samples of each one's real points, paired with the other's surface."""
 
-from functools import cached_property
+import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from malca._tensors import gather
-from malca.geometry.patches import Patches, dot, unit
-from malca.geometry.transforms import rotate, transform
+from malca.geometry.patches import AXES, IS_LINE, IS_VOLUME, LIFT, VARIANCES, Patches, dot, unit
+from malca.geometry.transforms import rotate
+from malca.ops.jit import as_array, kernel
+from malca.ops.vectors import direction, inner, placed, read, rows_of, turned, write
 from malca.scans.dense import DenseCloud
 from malca.scans.sensors import Sensors
 
@@ -49,111 +51,70 @@ class Contacts:
         source, target: the patches ``(K,)`` at both ends, each in its own frame.
         samples: ``(K,)``, which sample each contact is from, counting the source's first.
         normals: ``(K, 3)``. Along the mean of both ends', a curved surface sampled at different places has no height.
+        heights, partner_heights: ``(K,)``, along those, and along the normal of the surface that a sample has met.
+        distances: ``(K,)``, between the two ends.
+        spreads: ``(K,)``, the heights' expected size.
         over: ``(K,)``, whether a sample is over the other's surface, and not past its rim.
     """
 
     def __init__(self, scans: Scans, samples: Samples, pose: Tensor, radius: float) -> None:
-        self.scans, self.pose, self.target_share = scans, pose.float(), target_share(scans)
-        forward = _touch(scans[0], samples[0], scans[1], self.pose, radius)
-        backward = _touch(scans[1], samples[1], scans[0], torch.linalg.inv(pose).float(), radius)
-        self.samples = torch.cat([forward[0], backward[0] + len(samples[0])])
-        self.from_source = self.samples < len(samples[0])
-        self.source = Patches(torch.cat([forward[1].table, backward[2].table]))
-        self.target = Patches(torch.cat([forward[2].table, backward[1].table]))
-
-        self._guide = self.target if self.target_share else self.source
+        self.scans, self.pose, self._target_share = scans, pose.float(), target_share(scans)
+        forward = as_array(pose, torch.float64)
+        own, there = _touch(scans[0], samples[0], scans[1], forward, radius)
+        other, back = _touch(scans[1], samples[1], scans[0], np.linalg.inv(forward), radius)
+        rows = np.concatenate([own, other + len(samples[0])])
+        self.samples, self.from_source = torch.from_numpy(rows), torch.from_numpy(rows < len(samples[0]))
+        source, target = np.concatenate([there[0], back[1]]), np.concatenate([there[1], back[0]])
+        self.source, self.target = Patches(torch.from_numpy(source)), Patches(torch.from_numpy(target))
+        self._guide = self.target if self._target_share else self.source
         # Where most patches are lines, as in a 2D scan, the direction that tells poses apart is the second axis.
-        self.of_lines = int(self._guide.is_line.sum()) > _LINES_COUNT * len(self)
-        axis = int(self.of_lines)
-        normals = unit(rotate(self.pose, self.source.axes[:, axis]))
-        self._target_normals = self.target.axes[:, axis].contiguous()
-        cosines = dot(normals, self._target_normals)
-        self._signs, self.cosines = torch.ones_like(cosines).copysign(cosines), cosines.abs()
-        self._source_normals = normals * self._signs[:, None]
-        self.normals = unit(torch.lerp(self._source_normals, self._target_normals, self.target_share))
-        self.places = transform(self.pose, self.source.points)
-        self._offsets = self.target.points - self.places
-        self.heights = dot(self._offsets, self.normals)
-        self._sideways = (dot(self._offsets, self._offsets) - self.heights.square()).clamp(min=0)
-        self._extents = self.source.extents, self.target.extents
-        self.over = self._sideways < torch.where(self.from_source, self._extents[1], self._extents[0])
-        if self.of_lines:
-            self.over &= self._guide.is_line
-        self.thickness = self.source.variances[:, axis] + self.target.variances[:, axis]
+        self._lines = self._guide.table.numpy()[:, IS_LINE] > 0
+        self.of_lines = int(self._lines.sum()) > _LINES_COUNT * len(rows)
+        thickness = source[:, VARIANCES + self.of_lines] + target[:, VARIANCES + self.of_lines]
+        typical = float(torch.from_numpy(thickness).median()) if len(rows) else 0.0
+
+        self._vectors, scalars, over = _measure(
+            source, target, forward, len(own), self.of_lines, self._target_share, _ALIKE * typical
+        )
+        self.places, self.normals = map(torch.from_numpy, self._vectors[:2])
+        self.heights, self.partner_heights, self.distances, self.cosines = map(torch.from_numpy, scalars[:4])
+        self.over, (self._smooth_heights, growth, bend) = torch.from_numpy(over), scalars[4:]
+        least = 0.2 * typical
+        if self._target_share != 0.5:  # the smoother scan is thick only at its edges, where its normals are wrong
+            noise = _by_direction(torch.from_numpy(thickness), self.normals, typical)
+            thickness, least = (noise + 3 * self._guide.variances[:, 0]).numpy(), 0.0
+        self.spreads = torch.from_numpy(np.sqrt(thickness * growth + bend + (least + _LEAST_NOISE**2)))
 
     def __len__(self) -> int:
         return len(self.samples)
 
-    @property
-    def distances(self) -> Tensor:
-        """``(K,)``, between the two ends."""
-        return dot(self._offsets, self._offsets).sqrt()
-
-    @property
-    def partner_heights(self) -> Tensor:
-        """``(K,)``: along the normal of the surface that a sample has met."""
-        return dot(self._offsets, torch.where(self.from_source[:, None], self._target_normals, self._source_normals))
-
-    @cached_property
-    def _typical_thickness(self) -> float:
-        return float(self.thickness.median()) if len(self) else 0.0
-
-    @cached_property
-    def spreads(self) -> Tensor:
-        """``(K,)``: the heights' expected size. It grows with the distance to the partner, as normals are not exact."""
-        thickness, least = self.thickness, 0.2 * self._typical_thickness
-        if self.target_share != 0.5:  # the smoother scan is thick only at its edges, where its normals are wrong
-            noise = _by_direction(thickness, self.normals, self._typical_thickness)
-            thickness, least = noise + 3 * self._guide.variances[:, 0], 0.0
-        growth = 1 + 3 * self._sideways / (self._extents[0] + self._extents[1] + 1e-12)
-        bend = 0.2 * self._sideways * (1 - self.cosines).clamp(min=0)
-        return (thickness * growth + bend + (least + _LEAST_NOISE**2)).sqrt()
-
-    @cached_property
-    def smooth_heights(self) -> Tensor:
-        """``(K,)``: between the patches' planes where these are alike, so that curvature cancels.
-
-        The points' own heights would draw two rounded or gridded scans to where their grids coincide.
-        """
-        if self.target_share != 0.5:  # the smoother scan's patch tells how it curves away from its point
-            bend = self._guide.lifts * (self._sideways / (self._guide.extents + 1e-12)).clamp(max=1)
-            return self.heights + (bend if self.target_share else -bend * self._signs)
-        alike = (self._extents[0] < _ALIKE * self._extents[1]) & (self._extents[1] < _ALIKE * self._extents[0])
-        smooth = dot(self.target.smoothed - transform(self.pose, self.source.smoothed), self.normals)
-        return torch.where(alike & (self.thickness < _ALIKE * self._typical_thickness), smooth, self.heights)
-
     def equations(self, cameras: Sensors | None = None) -> Equations:
-        guide = self._guide
-        line, volume = guide.is_line & self.over, guide.is_volume & self.over
-        rows = (self.over & ~line & ~volume & (self.cosines > _LEAST_COSINE)).nonzero()[:, 0]
-        disagreements = (self._target_normals - self._source_normals) * (
-            0 if self.scans[0].exact or self.scans[1].exact else 0.5
-        )
-        columns = (
-            self.places,
-            self.normals,
-            disagreements,
-            self.smooth_heights,
-            self.spreads * self._depth_noise(cameras),
-        )
-        parts = [Equations(*(gather(column, rows) for column in columns), torch.zeros_like(rows))]  # type: ignore[call-arg]
-        count = int(self.over.sum())
-        line, volume = line & self.of_lines, volume & (volume.sum() > _VOLUMES_COUNT * count)
-        if line.any() or volume.any():
-            axes = guide.axes if self.target_share else unit(rotate(self.pose, guide.axes))
-            parts += [self._across(axes, axis, holds) for axis, holds in enumerate([line | volume] * 2 + [volume])]
-        return Equations(*map(torch.cat, zip(*parts, strict=True)))
+        over, guide = self.over.numpy(), self._guide
+        line, volume = self._lines & over, (guide.table.numpy()[:, IS_VOLUME] > 0) & over
+        rows = np.flatnonzero(over & ~line & ~volume & (self.cosines.numpy() > _LEAST_COSINE))
+        places, normals, disagreements = self._vectors.take(rows, 1)
+        if self.scans[0].exact or self.scans[1].exact:
+            disagreements[:] = 0
+        spreads = self.spreads if cameras is None else self.spreads * self._depth_noise(cameras)
+        columns = places, normals, disagreements, self._smooth_heights[rows], spreads.numpy()[rows], 0 * rows
+        planes = Equations(*map(torch.from_numpy, columns))
+        line, volume = line & self.of_lines, volume & (volume.sum() > _VOLUMES_COUNT * over.sum())
+        if not (line | volume).any():
+            return planes
+        axes = guide.axes if self._target_share else unit(rotate(self.pose, guide.axes))
+        others = [self._across(axes, axis, holds) for axis, holds in enumerate([line | volume] * 2 + [volume])]
+        return Equations(*map(torch.cat, zip(planes, *others, strict=True)))
 
-    def _across(self, axes: Tensor, axis: int, holds: Tensor) -> Equations:
-        rows = holds.nonzero()[:, 0]
+    def _across(self, axes: Tensor, axis: int, holds: np.ndarray) -> Equations:
+        rows = torch.from_numpy(np.flatnonzero(holds))
         directions, variances = axes[rows, axis], (self.source.variances + self.target.variances)[rows, axis]
         spreads = (variances + (variances.median() if len(rows) else 0) + _LEAST_NOISE**2).sqrt()
-        residuals = dot(self._offsets[rows], directions)
+        residuals = dot(self.target.points[rows] - self.places[rows], directions)
         return Equations(self.places[rows], directions, 0 * directions, residuals, spreads, 0 * rows + axis + 1)
 
-    def _depth_noise(self, cameras: Sensors | None) -> Tensor | float:
+    def _depth_noise(self, cameras: Sensors) -> Tensor | float:
         """A camera triangulates, so its errors grow with the square of range; the patches show only the rough ones."""
-        if cameras is None or not len(self):
+        if not len(self):
             return 1.0
         rays = self.source.points - cameras[0], self.target.points - cameras[1]
         variances = dot(rays[0], rays[0]).square() + dot(rays[1], rays[1]).square()
@@ -171,10 +132,56 @@ def _by_direction(variances: Tensor, normals: Tensor, median: float) -> Tensor:
 
 
 def _touch(
-    own: DenseCloud, rows: Tensor, other: DenseCloud, pose: Tensor, radius: float
-) -> tuple[Tensor, Patches, Patches]:
-    """Which of the ``rows`` have a partner, and the patches at both ends."""
-    if not len(rows):
-        return rows, own.patches(rows), own.patches(rows)
-    found, there = other.nearest(transform(pose, gather(own.points, rows)), radius)
-    return found, own.patches(gather(rows, found)), there
+    own: DenseCloud, rows: Tensor, other: DenseCloud, pose: np.ndarray, radius: float
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """Which of the ``rows`` have a partner, and the patches' tables at both ends."""
+    if not len(wanted := rows.numpy()):
+        return wanted, (own.table(wanted), own.table(wanted))
+    found, there = other.nearest(placed(pose[None], as_array(own.points).take(wanted, 0))[0], radius)
+    return found, (own.table(wanted[found]), there)
+
+
+@kernel
+def _measure(
+    source: np.ndarray, target: np.ndarray, matrix: np.ndarray, from_source: int, of_lines: bool, share: float,
+    thickest: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
+    """Places, normals and disagreements ``(3, K, 3)``; the numbers ``(7, K)`` named at the end; and which are over."""
+    count, pose, axis = len(source), rows_of(matrix), int(of_lines)
+    vectors, scalars, over = (
+        np.empty((3, count, 3), np.float32),
+        np.empty((7, count), np.float32),
+        np.empty(count, np.bool_),
+    )
+    places, normals, disagreements, guide = vectors[0], vectors[1], vectors[2], target if share > 0 else source
+    for i in range(count):
+        own, other = direction(turned(pose, read(source, i, AXES + 3 * axis))), read(target, i, AXES + 3 * axis)
+        cosine, sign = abs(inner(own, other)), math.copysign(1.0, inner(own, other))
+        own = sign * own
+        place, normal = turned(pose, read(source, i, 0)) + pose[3], direction(own + share * (other - own))
+        offset = read(target, i, 0) - place
+        height, squared = inner(offset, normal), inner(offset, offset)
+        sideways = max(squared - height * height, 0.0)
+        own_extent = source[i, VARIANCES + 1] + source[i, VARIANCES + 2]
+        other_extent = target[i, VARIANCES + 1] + target[i, VARIANCES + 2]
+        over[i] = sideways < (other_extent if i < from_source else own_extent) and (
+            guide[i, IS_LINE] > 0 or not of_lines
+        )
+        # The points' own heights would draw two rounded or gridded scans to where their grids coincide.
+        smooth, thickness = height, source[i, VARIANCES + axis] + target[i, VARIANCES + axis]
+        if share != 0.5:  # the smoother scan's patch tells how it curves away from its point
+            curve = guide[i, LIFT] * min(sideways / ((other_extent if share > 0 else own_extent) + 1e-12), 1.0)
+            smooth += curve if share > 0 else -curve * sign
+        elif own_extent < _ALIKE * other_extent and other_extent < _ALIKE * own_extent and thickness < thickest:
+            # Between the patches' planes, where curvature cancels.
+            lifts = target[i, LIFT] * read(target, i, AXES) - source[i, LIFT] * turned(pose, read(source, i, AXES))
+            smooth += inner(lifts, normal)
+        # A height's spread grows with the distance to the partner, as normals are not exact.
+        growth, bend = 1 + 3 * sideways / (own_extent + other_extent + 1e-12), 0.2 * sideways * max(1 - cosine, 0.0)
+        partner_height = inner(offset, other if i < from_source else own)
+        write(places, i, 0, place)
+        write(normals, i, 0, normal)
+        write(disagreements, i, 0, (other - own) / 2)
+        for row, value in enumerate((height, partner_height, math.sqrt(squared), cosine, smooth, growth, bend)):
+            scalars[row, i] = value
+    return vectors, scalars, over

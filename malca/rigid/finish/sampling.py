@@ -1,12 +1,13 @@
 """Samples of the overlap that are densest where the pose is least constrained."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from malca._tensors import gather
 from malca.geometry.motions import leverages, plane_jacobian
 from malca.geometry.scale import spread_rows
 from malca.geometry.transforms import transform
+from malca.ops.jit import as_array
 from malca.rigid.finish.contacts import Samples, Scans, target_share
 from malca.scans.dense import DenseCloud
 
@@ -19,7 +20,7 @@ def sample_overlap(scans: Scans, pose: Tensor, count: int, radius: float) -> Sam
 
     def sample(own: DenseCloud, other: DenseCloud, motion: Tensor) -> Tensor:
         near = other.coarse.tree.query(transform(motion.float(), own.coarse.points), 1, radius)[1][:, 0] >= 0
-        return sample_by_leverage(own, near, count)
+        return sample_by_leverage(own, near.numpy(), count)
 
     return (
         none if share == 0 else sample(scans[0], scans[1], pose),
@@ -27,17 +28,16 @@ def sample_overlap(scans: Scans, pose: Tensor, count: int, radius: float) -> Sam
     )
 
 
-def sample_by_leverage(scan: DenseCloud, wanted: Tensor, count: int) -> Tensor:
+def sample_by_leverage(scan: DenseCloud, wanted: np.ndarray, count: int) -> Tensor:
     """Rows of the scan's points, in the ``wanted`` ``(V,)`` voxels of its coarse surface."""
     if not wanted.any():
-        return wanted.nonzero()[:, 0]
+        return torch.empty(0, dtype=torch.long)
     coarse = scan.coarse
-    need = leverages(plane_jacobian(coarse.points, coarse.normals * wanted[:, None]))
+    need = leverages(plane_jacobian(coarse.points, coarse.normals * torch.from_numpy(wanted[:, None]))).numpy()
     need = (need + _EVEN_SHARE * need[wanted].mean() + 1e-9) * wanted
-    rows = spread_rows(len(scan.points), int(_DRAWN * count / float(wanted.float().mean())))
-    voxels = coarse.tree.query(gather(scan.points, rows))[1][:, 0]
-    need = gather(need, voxels)
-    if need.count_nonzero() <= count:
-        return rows[need > 0]
-    totals = (need / gather(voxels.bincount(), voxels).double().sqrt()).cumsum(0)
-    return rows[(totals * (count / totals[-1])).floor().diff(prepend=totals.new_zeros(1)) > 0]
+    rows = spread_rows(len(scan.points), int(_DRAWN * count / wanted.mean())).numpy()
+    voxels = coarse.tree.query_array(as_array(scan.points).take(rows, 0))[1][:, 0]
+    if np.count_nonzero(need := need[voxels]) <= count:
+        return torch.from_numpy(rows[need > 0])
+    totals = (need / np.sqrt(np.bincount(voxels))[voxels]).cumsum()
+    return torch.from_numpy(rows[np.diff(np.floor(totals * (count / totals[-1])), prepend=0) > 0])

@@ -46,7 +46,7 @@ class Agreement:
         weights = leverages(plane_jacobian(self.contacts.places[rows], self.contacts.normals[rows]))
         # Tested one way, a sparse scan's patches are thick with shape, which says nothing of its noise.
         least = 0.5 if all(map(len, self.probes)) else 0.03
-        return max(1.48 * float(weighted_median(self._ratios[rows], weights)), least)
+        return max(1.48 * weighted_median(self._ratios[rows].numpy(), weights.numpy()), least)
 
     @cached_property
     def share(self) -> float:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from malca.geometry.motions import plane_jacobian
+from malca.geometry.motions import moments, plane_jacobian, solve_steps
 from malca.matching.distortions import distorted_poses, gains_by_scaling, stretched_poses
 from malca.matching.hypotheses import MatchSet, distinct_poses
 from malca.reporting.verdict import Doubt
@@ -107,11 +108,9 @@ def _scale_step(leader: Leader) -> float:
     """The log of the scale that one more unknown would give the leader's equations."""
     if (adjustment := leader.fit.adjustment) is None:
         return 0.0
-    jacobian = plane_jacobian(*adjustment.equations[:2], scaled=True).double()
-    weighted = jacobian.T / (adjustment.noise.square() + adjustment.residuals.square())
-    return float(
-        torch.linalg.solve_ex(weighted @ jacobian + 1e-6 * torch.eye(7), weighted @ adjustment.residuals).result[6]
-    )
+    rows = np.column_stack([plane_jacobian(*adjustment.equations[:2], scaled=True), adjustment.residuals])
+    system = moments(rows, 1 / (np.square(adjustment.noise) + np.square(adjustment.residuals)))
+    return float(solve_steps(system[:7, :7] + 1e-6 * np.eye(7), system[:7, 7])[6])
 
 
 def _support(matches: MatchSet, leader: Leader) -> Tensor:

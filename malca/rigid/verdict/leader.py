@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,7 +39,9 @@ class Leader:
 
     @classmethod
     def of(cls, finish: Finish, fit: Fit, config: VerdictConfig, up: tuple[Tensor, Tensor] | None) -> "Leader":
-        own, other = (sample_by_leverage(scan, scan.coarse.normals[:, 0] < 2, config.probes) for scan in finish.scans)
+        own, other = (
+            sample_by_leverage(scan, np.ones(len(scan.coarse.points), bool), config.probes) for scan in finish.scans
+        )
         return cls(finish, fit, (own, other), config, up)
 
     @cached_property

@@ -40,7 +40,7 @@ class WeakestMotion:
             places, directions = fit.adjustment.equations[:2]
             if on_voxels:
                 directions = gather(scans[1].coarse.normals, scans[1].coarse.tree.query(places)[1][:, 0])
-            jacobian = plane_jacobian(places, directions).double()
+            jacobian = plane_jacobian(places, directions)
             slopes, motions, _ = principal_motions(places, jacobian)
             if shift:
                 slopes, axes = torch.linalg.eigh(jacobian[:, 3:].T @ jacobian[:, 3:] / len(jacobian))
@@ -71,7 +71,7 @@ class WeakestMotion:
         """
         here = Agreement(self.scans, samples, self.fit.pose)
         contacts, noise = here.contacts, here.noise_factor
-        slopes = (plane_jacobian(contacts.places, contacts.normals).double() @ self.exact_motion).abs()
+        slopes = (plane_jacobian(contacts.places, contacts.normals) @ self.exact_motion).abs()
         speed = speeds(contacts.places, self.exact_motion[:, None])[:, 0] + 1e-9
         facing = here.agreeing(noise) * (slopes / speed) ** 4
         amount = _TRIAL * float(facing.sum() / (facing @ speed + 1e-30))
@@ -113,7 +113,7 @@ class WeakestMotion:
         rows = NeighborIndex(other.points).query(places, 1, 1.5)[1][..., 0]
         partners, across = (gather(part, rows.clamp(min=0)) for part in (other.points, other.normals))
         alike = (rows >= 0) & (dot(rotate(moves.float(), normals), across).abs() > 0.85)
-        slopes = (plane_jacobian(points, normals).double() @ self.exact_motion).abs().float() / speed
+        slopes = (plane_jacobian(points, normals) @ self.exact_motion).abs().float() / speed
         votes = (alike * (-(dot(partners - places, across) / (0.75 * _STEP * slopes + _FINEST)).square()).exp()).sum(1)
         peaks = votes * (votes == F.max_pool1d(votes[None], 5, 1, 2)[0])
         best = peaks.topk(min(count, len(peaks))).indices
@@ -123,7 +123,7 @@ class WeakestMotion:
         def slopes(points: Tensor, normals: Tensor) -> Tensor:
             points, normals = transform(pose, points), rotate(pose, normals)
             speed = speeds(points, self.exact_motion[:, None])[:, 0] + 1e-9
-            return (plane_jacobian(points, normals).double() @ self.exact_motion).abs() / speed
+            return (plane_jacobian(points, normals) @ self.exact_motion).abs() / speed
 
         # The voxels say where to look, and are not misled by noise; the patches decide.
         steep = slopes(scan.coarse.points, scan.coarse.normals) > least / 2

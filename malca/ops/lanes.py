@@ -128,6 +128,11 @@ def shift(_typing: Any, before: Any, values: Any) -> Any:
 
 
 @instruction
+def where(_typing: Any, truths: Any, chosen: Any, otherwise: Any) -> Any:
+    return chosen(truths, chosen, chosen), lambda _context, builder, _, args: builder.select(*args)
+
+
+@instruction
 def flags(_typing: Any, truths: Any) -> Any:
     """A comparison's results as the bits of a number, the first lane's lowest."""
 

@@ -30,6 +30,13 @@ def test_neighbors_equal_scipy_and_torch(count, k, radius, on_a_lattice):
         torch.testing.assert_close((points[rows] - queries[:, None]).norm(dim=-1)[rows >= 0], distances[rows >= 0])
 
 
+@pytest.mark.parametrize("k", [24, 25, 70])
+def test_many_neighbors_lose_none_among_equally_distant_ones(k):
+    points, queries = torch.randint(3, (2000, 3)).float(), torch.rand(200, 3) * 2
+    distances = NeighborIndex(points).query(queries, k)[0]
+    np.testing.assert_allclose(distances, KDTree(points).query(queries, k)[0], atol=1e-5)
+
+
 def test_neighbors_cope_with_copies_strays_and_nothing():
     points = torch.cat([torch.zeros(5000, 3), 3.0 ** torch.arange(30.0)[:, None].expand(-1, 3)])
     assert NeighborIndex(points).query(points[-30:])[1][:, 0].tolist() == list(range(5000, 5030))

@@ -98,6 +98,20 @@ def test_blocks_import_without_the_rest():
     assert not {"malca.registrar", "malca.io", "malca.training", "malca.rigid"} & set(loaded)
 
 
+def test_registering_does_not_wait_for_sympy_or_the_compiler():
+    loaded = run_python("""
+import sys, torch
+before = set(sys.modules)
+from malca import MaLCARegistrar
+from malca.simulation import simulate_deforming_pair, simulate_pair
+MaLCARegistrar().register(*simulate_pair(0)[:2])
+MaLCARegistrar.from_pretrained("nonrigid").register(*simulate_deforming_pair(0)[:2])
+print(*set(sys.modules) - before)
+""")
+    assert "malca.rigid.verdict" in loaded
+    assert not {"sympy", "torch._dynamo"} & set(loaded)
+
+
 def test_help_needs_no_torch():
     code = "import sys, malca.cli\ntry: malca.cli.main(['register', '--help'])\nexcept SystemExit: print(*sys.modules)"
     words = run_python(code)

@@ -5,6 +5,7 @@ Along each of three square axes, the offsets of one scan's planes are correlated
 
 from itertools import permutations
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -33,7 +34,8 @@ def symmetric_motions(source: tuple[Tensor, Tensor], target: tuple[Tensor, Tenso
     orders, rows = torch.tensor(_ORDERS), torch.arange(3)
     x, y, z = heights[rows, orders].unbind(1)  # each (orders, peaks)
     merits = x[:, :, None, None] * y[:, None, :, None] * z[:, None, None]
-    order, *peak = torch.unravel_index(merits.flatten().topk(count).indices, merits.shape)
+    # Torch's own unravel_index would import SymPy, which takes longer than the whole registration.
+    order, *peak = map(torch.from_numpy, np.unravel_index(merits.flatten().topk(count).indices.numpy(), merits.shape))
     chosen = places[rows, orders[order], torch.stack(peak, 1)]  # (H, 3)
     # Plain shifts must not be crowded out by the mirror images of a symmetric scene.
     repeats = torch.cartesian_prod(*(matches * peaks)[rows, rows, :_BINS].topk(_REPEATS).indices)

@@ -14,6 +14,7 @@ from malca.matching.correspondences import Correspondences
 from malca.rigid.finish import Finish
 from malca.rigid.search import Candidates
 from malca.rigid.verdict.leader import Leader
+from malca.rigid.verdict.rivals import find_rivals
 from malca.simulation import simulate_pair
 from malca.simulation.scenes import simulate_scene
 from malca.simulation.sensors import Scanner
@@ -181,6 +182,11 @@ def test_a_long_step_between_racks_is_a_rival_though_it_halves_the_overlap(regis
 @pytest.mark.parametrize("seed", [3, 132])
 def test_a_step_is_not_beaten_by_the_thin_things_that_it_misses(registrar, seed):
     assert not registrar.register(*simulate_pair(seed, "row", 0.8)[:2]).success
+
+
+def test_one_stair_is_a_rival_though_the_best_treads_and_rises_lie_opposite_ways(registrar, monkeypatch):
+    monkeypatch.setattr("malca.rigid.verdict.find_rivals", lambda leader, known: find_rivals(leader, known[:0]))
+    assert not registrar.register(*simulate_pair(418, "row", 0.8)[:2]).success
 
 
 def test_stairs_finer_than_the_voxels_still_repeat(registrar, monkeypatch):

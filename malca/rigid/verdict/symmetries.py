@@ -16,6 +16,7 @@ _BIN, _BINS, _BLUR = 0.25, 2048, 1.2  # voxels; bins; bins
 _PARALLEL, _SQUARE = 0.96, 0.15  # cosines
 _LEAST_SHARE = 0.12  # of the points, on planes along the first axis
 _PEAKS, _REPEATS = 4, 3
+_REPEATING = 0.5  # a peak's height over the highest
 _ORDERS = list(permutations(range(3)))
 
 
@@ -38,11 +39,18 @@ def symmetric_motions(source: tuple[Tensor, Tensor], target: tuple[Tensor, Tenso
     order, *peak = map(torch.from_numpy, np.unravel_index(merits.flatten().topk(count).indices.numpy(), merits.shape))
     chosen = places[rows, orders[order], torch.stack(peak, 1)]  # (H, 3)
     # Plain shifts must not be crowded out by the mirror images of a symmetric scene.
-    repeats = torch.cartesian_prod(*(matches * peaks)[rows, rows, :_BINS].topk(_REPEATS).indices)
+    repeats = torch.cartesian_prod(*map(_steps, (matches * peaks)[rows, rows, :_BINS]))
     chosen, order = torch.cat([chosen, repeats]), F.pad(order, (0, len(repeats)))
     shifts = ((chosen + _BINS // 2) % _BINS - _BINS // 2).to(axes) * _BIN
     turns = axes[orders[order]] * (1 - 2 * (chosen // _BINS))[..., None]
     return to_matrix(axes.T @ turns, shifts @ axes)
+
+
+def _steps(peaks: Tensor) -> Tensor:
+    """The bins of one axis's likely shifts. Repeats go both ways, so that a tread meets the rise that goes with it."""
+    heights, bins = peaks.topk(_REPEATS)
+    backwards = -bins[heights > _REPEATING * heights[0]] % _BINS
+    return torch.cat([bins, backwards[~torch.isin(backwards, bins)]])
 
 
 def _square_axes(normals: Tensor) -> Tensor | None:

@@ -77,9 +77,7 @@ def propose_poses(matches: MatchSet, seeds: int) -> tuple[Tensor, Tensor]:
     source, target, count = matches.source, matches.target, len(matches.weights)
     # Denser among the confident matches, but reaching the last: confidence is no guide in a repetitive scene.
     share = np.linspace(0, 1, min(seeds, count))
-    rows = torch.from_numpy((np.arange(len(share)) + share**3 * (count - len(share))).astype(np.int64)).to(
-        source.device
-    )
+    rows = torch.from_numpy(np.arange(len(share)) + share**3 * (count - len(share))).long().to(source.device)
     counts = second_order_counts(source, target, rows, count, LENGTH_TOLERANCE, NORMAL_TOLERANCE, matches.signed)
     levelling = np.zeros((3, 3))
     if matches.up:  # a pose that keeps the vertical lifts all its matches alike

@@ -14,7 +14,7 @@ from malca.matching.correspondences import Correspondences
 from malca.rigid.finish import Finish
 from malca.rigid.search import Candidates
 from malca.rigid.verdict.leader import Leader
-from malca.rigid.verdict.rivals import find_rivals
+from malca.rigid.verdict.symmetries import symmetric_motions
 from malca.simulation import simulate_pair
 from malca.simulation.scenes import simulate_scene
 from malca.simulation.sensors import Scanner
@@ -184,8 +184,20 @@ def test_a_step_is_not_beaten_by_the_thin_things_that_it_misses(registrar, seed)
     assert not registrar.register(*simulate_pair(seed, "row", 0.8)[:2]).success
 
 
-def test_one_stair_is_a_rival_though_the_best_treads_and_rises_lie_opposite_ways(registrar, monkeypatch):
-    monkeypatch.setattr("malca.rigid.verdict.find_rivals", lambda leader, known: find_rivals(leader, known[:0]))
+def test_one_stair_is_proposed_though_the_best_treads_and_rises_lie_opposite_ways():
+    step, facing = torch.tensor([3.0, 0, 2]), torch.eye(3)
+
+    def flight(risers, treads):
+        points = torch.cat([risers[:, None] * step, treads[:, None] * step]).repeat_interleave(30, 0)
+        return points, torch.cat([facing[0].expand(30 * len(risers), 3), facing[2].expand(30 * len(treads), 3)])
+
+    source, target = flight(torch.arange(10), torch.arange(10)), flight(torch.arange(12), torch.arange(-2, 10))
+    motions = symmetric_motions(source, target, 1)
+    shifts = motions[(motions[:, :3, :3] - facing).abs().amax((1, 2)) < 1e-3, :3, 3]
+    assert (shifts - step).norm(dim=1).min() < 0.3
+
+
+def test_stairs_that_the_voxels_resolve_tie_with_their_next_step(registrar):
     assert not registrar.register(*simulate_pair(418, "row", 0.8)[:2]).success
 
 

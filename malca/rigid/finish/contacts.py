@@ -148,11 +148,8 @@ def _measure(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
     """Places, normals and disagreements ``(3, K, 3)``; the numbers ``(7, K)`` named at the end; and which are over."""
     count, pose, axis = len(source), rows_of(matrix), int(of_lines)
-    vectors, scalars, over = (
-        np.empty((3, count, 3), np.float32),
-        np.empty((7, count), np.float32),
-        np.empty(count, np.bool_),
-    )
+    vectors, scalars = np.empty((3, count, 3), np.float32), np.empty((7, count), np.float32)
+    over = np.empty(count, np.bool_)
     places, normals, disagreements, guide = vectors[0], vectors[1], vectors[2], target if share > 0 else source
     for i in range(count):
         own, other = direction(turned(pose, read(source, i, AXES + 3 * axis))), read(target, i, AXES + 3 * axis)
@@ -164,9 +161,8 @@ def _measure(
         sideways = max(squared - height * height, 0.0)
         own_extent = source[i, VARIANCES + 1] + source[i, VARIANCES + 2]
         other_extent = target[i, VARIANCES + 1] + target[i, VARIANCES + 2]
-        over[i] = sideways < (other_extent if i < from_source else own_extent) and (
-            guide[i, IS_LINE] > 0 or not of_lines
-        )
+        within_rim = sideways < (other_extent if i < from_source else own_extent)
+        over[i] = within_rim and (guide[i, IS_LINE] > 0 or not of_lines)
         # The points' own heights would draw two rounded or gridded scans to where their grids coincide.
         smooth, thickness = height, source[i, VARIANCES + axis] + target[i, VARIANCES + axis]
         if share != 0.5:  # the smoother scan's patch tells how it curves away from its point

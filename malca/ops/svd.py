@@ -7,6 +7,7 @@ from torch import Tensor
 from malca.ops.eigen import jacobi_eigen
 from malca.ops.jit import as_array, kernel, subroutine, untraced
 from malca.ops.threads import run_split
+from malca.ops.vectors import Vector, cross, inner, parts, read, turned, vector
 
 
 def proper_svd(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -31,38 +32,28 @@ def proper_svd_torch(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @subroutine
-def _dot(a: tuple, b: tuple) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@subroutine
-def _cross(a: tuple, b: tuple) -> tuple:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@subroutine
-def _unit(a: tuple, least: float, fallback: tuple) -> tuple:
-    a = a if _dot(a, a) > least * least else fallback
-    scale = 1 / np.sqrt(_dot(a, a))
-    return a[0] * scale, a[1] * scale, a[2] * scale
+def _unit(a: Vector, least: float, fallback: Vector) -> Vector:
+    a = a if inner(a, a) > least * least else fallback
+    return a / np.sqrt(inner(a, a))
 
 
 @kernel
 def decompose(start: int, stop: int, matrices: np.ndarray, u: np.ndarray, s: np.ndarray, v: np.ndarray) -> None:
+    """Fills ``u``, ``s`` and ``v`` as `proper_svd` returns them."""
     for i in range(start, stop):
         m = matrices[i]
-        x, y, z = (m[0, 0], m[1, 0], m[2, 0]), (m[0, 1], m[1, 1], m[2, 1]), (m[0, 2], m[1, 2], m[2, 2])
-        rows = (x[0], y[0], z[0]), (x[1], y[1], z[1]), (x[2], y[2], z[2])
-        _, (_, v2, v1) = jacobi_eigen(_dot(x, x), _dot(y, y), _dot(z, z), _dot(x, y), _dot(x, z), _dot(y, z))
-        v3 = _cross(v1, v2)
-        m1 = _dot(rows[0], v1), _dot(rows[1], v1), _dot(rows[2], v1)
-        m2 = _dot(rows[0], v2), _dot(rows[1], v2), _dot(rows[2], v2)
-        m3 = _dot(rows[0], v3), _dot(rows[1], v3), _dot(rows[2], v3)
+        rows = read(m, 0, 0), read(m, 1, 0), read(m, 2, 0)
+        x, y = vector(m[0, 0], m[1, 0], m[2, 0]), vector(m[0, 1], m[1, 1], m[2, 1])
+        z = vector(m[0, 2], m[1, 2], m[2, 2])
+        axes = jacobi_eigen(inner(x, x), inner(y, y), inner(z, z), inner(x, y), inner(x, z), inner(y, z))[1]
+        v1, v2 = vector(*axes[2]), vector(*axes[1])
+        v3 = cross(v1, v2)
+        m1, m2, m3 = turned(rows, v1), turned(rows, v2), turned(rows, v3)
         u1 = _unit(m1, 0.0, v1)
-        any_normal = _cross(u1, (1.0, 0.0, 0.0) if abs(u1[0]) < 0.6 else (0.0, 1.0, 0.0))
-        u3 = _unit(_cross(u1, m2), 1e-8 * _dot(u1, m1), any_normal)
-        u2 = _cross(u3, u1)
-        s[i, 0], s[i, 1], s[i, 2] = _dot(u1, m1), _dot(u2, m2), _dot(u3, m3)
+        any_normal = cross(u1, vector(1, 0, 0) if abs(parts(u1)[0]) < 0.6 else vector(0, 1, 0))
+        u3 = _unit(cross(u1, m2), 1e-8 * inner(u1, m1), any_normal)
+        u2 = cross(u3, u1)
+        s[i, 0], s[i, 1], s[i, 2] = inner(u1, m1), inner(u2, m2), inner(u3, m3)
         for axis in range(3):
-            u[i, axis, 0], u[i, axis, 1], u[i, axis, 2] = u1[axis], u2[axis], u3[axis]
-            v[i, axis, 0], v[i, axis, 1], v[i, axis, 2] = v1[axis], v2[axis], v3[axis]
+            u[i, axis, 0], u[i, axis, 1], u[i, axis, 2] = parts(u1)[axis], parts(u2)[axis], parts(u3)[axis]
+            v[i, axis, 0], v[i, axis, 1], v[i, axis, 2] = parts(v1)[axis], parts(v2)[axis], parts(v3)[axis]

@@ -26,6 +26,7 @@ def run_python(code, **environment):
 def test_the_base_install_is_wheels_from_a_registry():
     base = [line for line in requires("malca") if "extra ==" not in line]
     assert {line.split(">=")[0] for line in base} == {
+        "llvmlite",
         "numba",
         "numpy",
         "safetensors",

@@ -64,16 +64,16 @@ def _fit(shares: np.ndarray, ends: np.ndarray, levelling: np.ndarray, first: boo
             x, y, z = parts(q)
             own, other, total = own + shares[k] * p, other + q, total + shares[k]
             by_x, by_y, by_z = by_x + x * p, by_y + y * p, by_z + z * p
-    own, means, work = own / total, parts(other / total), np.empty((3, 1, 3, 3))
-    covariance, u, v, s = work[0], work[1], work[2], np.empty((1, 3))
+    own, means, work = own / total, parts(other / total), np.empty((4, 3, 3))
+    covariance, u, v, s = work[0], work[1], work[2], work[3, 0]
     for axis, sums in enumerate((by_x, by_y, by_z)):
-        write(covariance[0], axis, 0, sums / total - means[axis] * own + read(levelling, axis, 0))
-    decompose(np.int64(0), np.int64(1), covariance, u, s, v)
-    if first or s[0, 1] + s[0, 2] > _FLATTEST * s[0, 0]:
+        write(covariance, axis, 0, sums / total - means[axis] * own + read(levelling, axis, 0))
+    decompose(covariance, u, s, v)
+    if first or s[1] + s[2] > _FLATTEST * s[0]:
         for axis in range(3):
             for column in range(3):
-                turn = inner(read(u[0], axis, 0), read(v[0], column, 0))
-                pose[axis, column] = turn if s[0, 0] > 1e-6 else pose[axis, column]
+                turn = inner(read(u, axis, 0), read(v, column, 0))
+                pose[axis, column] = turn if s[0] > 1e-6 else pose[axis, column]
             pose[axis, 3] = means[axis] - inner(read(pose, axis, 0), own)
 
 

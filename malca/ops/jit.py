@@ -42,8 +42,11 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
 
 kernel: Callable[[Callable[..., Any]], Any] = partial(_compile, fastmath=_FAST_MATH)
 exact_kernel: Callable[[Callable[..., Any]], Any] = _compile
-# For what only kernels call. It needs no entry from Python, and so compiles sooner.
-subroutine: Callable[[Callable[..., Any]], Any] = register_jitable(fastmath=_FAST_MATH, error_model="numpy")
+# For what only kernels call. It needs no entry from Python, and so compiles sooner. Unless it is inlined, a process
+# uses the first kernel's copy of it, and the rounding depends on which kernels were compiled and which were cached.
+subroutine: Callable[[Callable[..., Any]], Any] = register_jitable(
+    fastmath=_FAST_MATH, error_model="numpy", forceinline=True
+)
 
 
 def untraced(function: _Function) -> _Function:

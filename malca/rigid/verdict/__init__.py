@@ -19,7 +19,7 @@ from malca.rigid.search import Candidates
 from malca.rigid.verdict.agreement import compare
 from malca.rigid.verdict.distortions import find_distortion
 from malca.rigid.verdict.leader import Leader
-from malca.rigid.verdict.rivals import find_rivals, parts_of_step
+from malca.rigid.verdict.rivals import find_rivals, related_steps
 from malca.rigid.verdict.standing import by_conflicts, standing_of
 
 _BEATEN = 7.0  # log odds, behind the leader
@@ -118,7 +118,7 @@ class Judge:
             elif apart >= leader.config.same_fit:
                 (beaten if standing else tied).append(rival)
                 if not standing and len(tied) == 1:
-                    waiting += parts_of_step(leader, rival)
+                    waiting += related_steps(leader, rival)
         poses, priors = self._by_belief(torch.stack([leader.fit.pose, *tied]))
         if not torch.equal(poses[0], leader.fit.pose):
             leader = leader.succeeded_by(replace(self.finish, matches=None).settle(poses[0]))

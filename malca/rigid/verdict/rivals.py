@@ -35,10 +35,10 @@ def find_rivals(leader: Leader, known: Tensor) -> Tensor:
     return tried[distinct_poses(tried.float(), fits, points, config.rivals, config.same_fit)]
 
 
-def parts_of_step(leader: Leader, rival: Tensor) -> list[Tensor]:
-    """A shift that fits as well may be two or three of a repeat's steps."""
-    pose, parts = leader.fit.pose, (2, 3) if leader.is_shift(rival) else ()
-    return [torch.cat([pose[:, :3], pose[:, 3:].lerp(rival[:, 3:], 1 / count)], 1) for count in parts]
+def related_steps(leader: Leader, rival: Tensor) -> list[Tensor]:
+    """A shift that fits as well may be two or three of a repeat's steps, and a repeat also goes the other way."""
+    pose, shares = leader.fit.pose, (1 / 2, 1 / 3, -1) if leader.is_shift(rival) else ()
+    return [torch.cat([pose[:, :3], pose[:, 3:].lerp(rival[:, 3:], share)], 1) for share in shares]
 
 
 def _along_weakest_motion(leader: Leader) -> Tensor:

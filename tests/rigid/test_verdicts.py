@@ -184,6 +184,10 @@ def test_a_step_is_not_beaten_by_the_thin_things_that_it_misses(registrar, seed)
     assert not registrar.register(*simulate_pair(seed, "row", 0.8)[:2]).success
 
 
+def test_a_half_turn_does_not_win_by_hiding_the_far_sides_when_no_sensor_is_found(registrar):
+    assert not registrar.register(*simulate_pair(509, "row", 0.8)[:2]).success
+
+
 def test_one_stair_is_proposed_though_the_best_treads_and_rises_lie_opposite_ways():
     step, facing = torch.tensor([3.0, 0, 2]), torch.eye(3)
 

@@ -4,6 +4,7 @@ Sensors far apart see opposite sides of things, which pass for conflicts. So a w
 place, as a repeat's step can, looks cleaner than the right one. A win must stand without such conflicts.
 """
 
+import torch
 from torch import Tensor
 
 from malca.config import VerdictConfig
@@ -53,7 +54,8 @@ def _on_all_surfaces(rival: Tensor, leader: Leader) -> int:
     if not standing or lost.conflict_rate > _MOST_HIDDEN or lost.agreeing < fewest:
         return standing
     if not (sensors := leader.finish.find_sensors()):
-        return 0 if is_shift else standing
+        centres = torch.zeros(3), torch.zeros(3)  # a half turn with a step can put both sensors in one place too
+        return 0 if is_shift or _further_apart(loser, winner, centres) > _LONG_STEP else standing
     if (further := _further_apart(loser, winner, sensors)) > 0:
         won, lost = (each.tally_in_view(factor, sensors) for each in (winner, loser))
     elif not leader.facing:

@@ -75,7 +75,7 @@ class Adjustment:
         scatter = max(np.linalg.solve(damped(self._hessian, 1e-9), self._scatter).trace() / len(self._hessian), 1e-3)
         return torch.from_numpy(self._hessian[:6, :6] * _ROBUST_SLOPE**2 / (scatter * self.design_effect))
 
-    @property
+    @cached_property
     def _scatter(self) -> np.ndarray:
         return moments(self.jacobian, np.square(self.weights * self.residuals))
 
